@@ -1,0 +1,82 @@
+"""A row's measurements, and the tables that show them."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from rows import Row
+
+CONTESTANTS = ["Tidewire", "UCX", "Mooncake", "bare"]
+
+
+@dataclass
+class Entry:
+    """One contestant in one row. Rates are operations a second."""
+
+    setting: str = ""
+    trials: dict[str, float] = field(default_factory=dict)
+    rates: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    """The entries of the contestants that are installed."""
+
+    row: Row
+    entries: dict[str, Entry]
+
+    def figures(self, name: str) -> list[float]:
+        """Return a contestant's repeats in the row's unit."""
+        return [self.row.figure(rate) for rate in self.entries[name].rates]
+
+    def ratio(self, rival: str) -> float:
+        """Return Tidewire's speed over a rival's: the median of that of repeats made together."""
+        pairs = zip(self.entries["Tidewire"].rates, self.entries[rival].rates, strict=True)
+        return median(ours / theirs for ours, theirs in pairs)
+
+    def verdicts(self) -> dict[str, str]:
+        """Say of each target whether it is met."""
+        return {
+            rival: "skipped"
+            if rival not in self.entries
+            else ("met" if self.ratio(rival) >= target else "**missed**")
+            for rival, target in self.row.targets.items()
+            if target is not None
+        }
+
+
+def number(value: float) -> str:
+    """Round to three digits, or to a whole number."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def spread(values: list[float]) -> str:
+    """Show the median, the least and the most."""
+    return f"{number(median(values))} ({number(min(values))} to {number(max(values))})"
+
+
+def markdown(head: list[str], lines: list[list[str]]) -> str:
+    """Make a table that can be pasted into the docs."""
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in [head, ["---"] * len(head), *lines])
+
+
+def tables(results: list[Result]) -> str:
+    """Show the figures, the targets, and the settings that won."""
+    figures, targets, winners = [], [], []
+    for result in results:
+        row, entries = result.row, result.entries
+        cells = dict.fromkeys(row.targets, "skipped")
+        cells |= {name: spread(result.figures(name)) for name in entries}
+        figures.append([row.name, row.unit, *(cells.get(name, "") for name in CONTESTANTS)])
+        for rival, verdict in result.verdicts().items():
+            ratio = number(result.ratio(rival)) if rival in entries else ""
+            targets.append([row.name, rival, f"{row.targets[rival]:.2g}", ratio, verdict])
+        best = {name: f"`{entry.setting or 'defaults'}`" for name, entry in entries.items()}
+        tried = {name for name, entry in entries.items() if entry.trials}
+        winners.append([row.name, *(best[n] if n in tried else "" for n in CONTESTANTS[1:])])
+    return "\n".join(
+        [
+            markdown(["Work", "Unit", *CONTESTANTS], figures),
+            markdown(["Work", "Beside", "Target", "Tidewire's speed over its", ""], targets),
+            markdown(["Best setting", *CONTESTANTS[1:]], winners),
+        ]
+    )

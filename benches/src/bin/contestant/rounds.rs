@@ -1,0 +1,151 @@
+//! The timed loops.
+
+use crate::link::{Link, SPINS};
+use crate::{Kind, Result, Work};
+use tidewire::{BatchOptions, Driver, Error, Local, Operation, Region, Remote, Rights, Task};
+
+const LAST_BALL: u64 = u64::MAX;
+
+pub struct Rounds<'a> {
+    pub link: &'a mut Link,
+    work: Work,
+    tasks: Vec<Task<'static>>,
+    /// Where a ping-pong's word is sent from.
+    hand: Region,
+    /// The round trips or additions so far.
+    ball: u64,
+}
+
+impl<'a> Rounds<'a> {
+    pub fn new(link: &'a mut Link, work: Work) -> Result<Self> {
+        let put = |at| Task::Put(link.memory.slice(at, work.size), link.peers[0].1.at(at));
+        let tasks = work.offsets().map(put).collect();
+        let hand = link.worker.allocate(8, Rights::empty())?;
+        Ok(Self { link, work, tasks, hand, ball: 0 })
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        match self.work.kind {
+            Kind::Latency => self.rally(),
+            Kind::Put => self.stream(Operation::Put),
+            Kind::Get => self.stream(Operation::Get),
+            Kind::Add => self.add(),
+            Kind::Batch => self.batch(),
+            Kind::Fence => self.fence(),
+        }
+    }
+
+    /// Ends the lead's part, or plays the follower's. Returns what this side has counted, if it counts.
+    pub fn finish(mut self) -> Result<Option<u64>> {
+        match (self.work.kind, self.work.leads) {
+            (Kind::Latency, true) => self.throw(LAST_BALL)?,
+            (Kind::Latency, false) => self.answer()?,
+            (Kind::Add, true) => {}
+            _ => return Ok(None),
+        }
+        Ok(Some(self.ball))
+    }
+
+    #[inline(never)]
+    fn rally(&mut self) -> Result<()> {
+        for _ in 0..self.work.count {
+            self.throw(self.ball + 1)?;
+            let old = self.ball;
+            self.ball = self.catch()?;
+            assert_eq!(self.ball, old + 1);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn answer(&mut self) -> Result<()> {
+        loop {
+            match self.catch()? {
+                LAST_BALL => return Ok(()),
+                ball => self.ball = ball,
+            }
+            self.throw(self.ball)?;
+        }
+    }
+
+    /// The answer to the last throw shows that its word has been read.
+    #[inline(always)]
+    fn throw(&mut self, ball: u64) -> Result<()> {
+        let Link { worker, peers, .. } = self.link;
+        self.hand.write(0, &ball.to_ne_bytes())?;
+        worker.put(self.hand.slice(0, 8), peers[0].1.at(0))?;
+        worker.progress();
+        while let Some(completion) = worker.completion() {
+            completion.result.map_err(Error::from)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn catch(&mut self) -> Result<u64> {
+        let (spins, mut word) = (if self.work.driver == Driver::Tcp { 1 } else { SPINS }, [0; 8]);
+        loop {
+            for _ in 0..spins {
+                self.link.memory.read(0, &mut word)?;
+                if u64::from_ne_bytes(word) != self.ball {
+                    return Ok(u64::from_ne_bytes(word));
+                }
+            }
+            self.link.worker.progress();
+        }
+    }
+
+    #[inline(never)]
+    fn stream(&mut self, operation: impl Fn(Local, Remote) -> Operation) -> Result<()> {
+        let (Link { worker, memory, peers, .. }, work) = (&mut *self.link, self.work);
+        let (endpoint, remote) = peers[0];
+        for at in work.offsets() {
+            worker.submit_silent(operation(memory.slice(at, work.size), remote.at(at)))?;
+        }
+        let flush = worker.flush(endpoint)?;
+        self.link.wait(flush)
+    }
+
+    #[inline(never)]
+    fn add(&mut self) -> Result<()> {
+        let Link { worker, peers, .. } = self.link;
+        let (word, end) = (peers[0].1.at(0), self.ball + self.work.count);
+        for _ in 0..self.work.count {
+            worker.fetch_add(word, 1)?;
+        }
+        while self.ball < end {
+            worker.progress();
+            while let Some(completion) = worker.completion() {
+                assert_eq!(completion.result, Ok(self.ball));
+                self.ball += 1;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn batch(&mut self) -> Result<()> {
+        let Link { worker, peers, .. } = self.link;
+        let batch = worker.submit_batch(peers[0].0, &self.tasks, &BatchOptions::new())?;
+        loop {
+            if let Some(result) = worker.batch_status(batch)?.result {
+                worker.free_batch(batch)?;
+                return Ok(result.map_err(Error::from)?);
+            }
+            worker.progress();
+        }
+    }
+
+    #[inline(never)]
+    fn fence(&mut self) -> Result<()> {
+        let (Link { worker, memory, peers, .. }, work) = (&mut *self.link, self.work);
+        for (at, &(endpoint, remote)) in work.offsets().step_by(2).zip(peers.iter().cycle()) {
+            let put = |at| Operation::Put(memory.slice(at, work.size), remote.at(at));
+            worker.submit_silent(put(at))?;
+            worker.fence(endpoint)?;
+            worker.submit_silent(put(at + work.stride))?;
+        }
+        let flush = worker.flush_all()?;
+        self.link.wait(flush)
+    }
+}
