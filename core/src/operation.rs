@@ -59,6 +59,17 @@ pub enum Operation {
     Atomic(Remote, Atomic),
 }
 
+impl Operation {
+    pub(crate) const fn local(self) -> Option<Local> {
+        if let Self::Put(local, _) | Self::Get(local, _) = self { Some(local) } else { None }
+    }
+
+    pub(crate) const fn remote(self) -> Remote {
+        let (Self::Put(_, remote) | Self::Get(_, remote) | Self::Atomic(remote, _)) = self;
+        remote
+    }
+}
+
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

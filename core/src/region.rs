@@ -1,6 +1,6 @@
 //! Local memory that the worker knows.
 
-use crate::collections::{Handle, Pool, Slot};
+use crate::collections::{Handle, Pool, Slot, ones};
 use crate::config::{RAILS_MAX, require};
 use crate::driver::{Span, Target};
 use crate::error::{Error, Object, Resource};
@@ -127,6 +127,10 @@ impl RailSet {
         other.0 & !self.0 == 0
     }
 
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        ones(self.0.into())
+    }
+
     /// The number of rails up to the last of the set.
     const fn extent(self) -> u16 {
         (u32::BITS - self.0.leading_zeros()) as u16
@@ -146,7 +150,7 @@ enum Reach<M> {
 pub(crate) struct Region<M> {
     pub info: RegionInfo,
     reach: Reach<M>,
-    is_keyed: bool,
+
     /// The rails with a local key, those of them with a remote key, and those where that is a mapping's.
     local: RailSet,
     remote: RailSet,
@@ -161,7 +165,7 @@ impl<M> Region<M> {
         Slot::new(Self {
             info: RegionInfo::NONE,
             reach: Reach::Nobody,
-            is_keyed: false,
+
             local: RailSet::EMPTY,
             remote: RailSet::EMPTY,
             mapped: RailSet::EMPTY,
@@ -170,10 +174,14 @@ impl<M> Region<M> {
         })
     }
 
-    /// Whether it has a local key on every rail that does native transfers, and avoids none.
+    /// Whether the fast path, which knows only an endpoint's first lane, may name it on `rails`.
     #[inline(always)]
-    pub const fn is_keyed(&self) -> bool {
-        self.is_keyed
+    pub fn is_near_and_keyed_on(&self, rails: RailSet) -> bool {
+        self.local.covers(rails) && self.far == RailSet::EMPTY
+    }
+
+    pub fn has_key(&self, rail: u16) -> bool {
+        self.local.contains(rail)
     }
 
     /// Whether native work on each of `rails` can name it.
@@ -233,10 +241,7 @@ impl<'a, M> Regions<'a, M> {
     }
 
     pub fn set_far(&mut self, index: u16, far: RailSet) {
-        let region = &mut self.pool[index.into()];
-        region.far = far;
-        // The fast path knows only the first lane.
-        region.is_keyed &= far == RailSet::EMPTY;
+        self.pool[index.into()].far = far;
     }
 
     /// Takes a region that has a device's keys on every rail or on none, and no secret.
@@ -251,17 +256,16 @@ impl<'a, M> Regions<'a, M> {
             "a region has keys for every rail, or for none",
         )?;
         let keys = keys.iter().copied().map(RailKeys::Device);
-        self.insert_with(memory, info, keys, 0, RailSet::EMPTY)
+        self.insert_with(memory, info, keys, 0)
     }
 
-    /// `keys` yields at most one item for each rail. `native` has the rails that do native transfers.
+    /// `keys` yields at most one item for each rail.
     pub fn insert_with(
         &mut self,
         memory: M,
         info: RegionInfo,
         keys: impl Iterator<Item = RailKeys> + Clone,
         secret: u64,
-        native: RailSet,
     ) -> Result<RegionId, Error> {
         let rails_with = |test: fn(RailKeys) -> bool| {
             RailSet::of(
@@ -288,9 +292,8 @@ impl<'a, M> Regions<'a, M> {
         let has_keys = local != RailSet::EMPTY;
         let is_inline = has_keys && !info.traits.contains(Traits::DEVICE);
         let reach = if is_inline { Reach::Inline(memory) } else { Reach::Apart(memory) };
-        let is_keyed = has_keys && local.covers(native);
-        *region =
-            Region { info, reach, is_keyed, local, remote, mapped, far: RailSet::EMPTY, secret };
+
+        *region = Region { info, reach, local, remote, mapped, far: RailSet::EMPTY, secret };
         self.on_devices += u16::from(region.wants_nic());
         for (entry, keys) in self.keys[row..][..self.rails].iter_mut().zip(keys) {
             *entry = match keys {

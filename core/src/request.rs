@@ -71,6 +71,8 @@ pub(crate) enum Place {
     Running,
     /// None: it waits for its pieces.
     Flying,
+    /// Its endpoint's log. Only its endpoint is filled in, and that it has not failed.
+    Logged,
     /// The worker's queue of completions.
     Ended,
     /// None: the slot has never been used, or is kept for a batch.
@@ -176,14 +178,6 @@ impl Request {
         kind
     }
 
-    /// Makes it an operation that has been posted natively, in one piece.
-    #[inline(always)]
-    pub const fn set_posted(&mut self, kind: Kind, flags: Flags) {
-        (self.pieces, self.kind, self.method, self.place) =
-            (1, kind, Method::Native, Place::Flying);
-        (self.flags, self.failure, self.token) = (flags.union(Flags::POSTED), None, None);
-    }
-
     #[inline(always)]
     pub const fn local_offset(&self, position: u64) -> u64 {
         self.word - position
@@ -260,6 +254,8 @@ pub(crate) struct Requests<'a> {
     ended: List,
     /// The first slots are never free: batches use them.
     kept: u32,
+    /// The fewest slots that have been free when silent work in a log finished.
+    fewest_free: u32,
 }
 
 impl<'a> Requests<'a> {
@@ -268,14 +264,30 @@ impl<'a> Requests<'a> {
 
     pub fn new(mut pool: Pool<'a, Request>, kept: u32) -> Self {
         (0..kept).for_each(|_| _ = pool.claim());
-        Self { pool, ended: List::EMPTY, kept }
+        Self { fewest_free: pool.free(), pool, ended: List::EMPTY, kept }
     }
 
     /// The most slots that have been in use at once. One that has never been used is taken only when
-    /// no other is free, so this needs no counting.
+    /// no other is free, so only those that are promised need counting.
     pub fn peak(&self) -> u32 {
         let slots = self.kept..self.pool.capacity();
-        slots.take_while(|&index| self.pool[index].place != Place::Idle).count() as u32
+        let promised = slots.len() as u32 - self.fewest_free.min(self.pool.free());
+        promised
+            .max(slots.take_while(|&index| self.pool[index].place != Place::Idle).count() as u32)
+    }
+
+    /// Frees the slots that were promised to `count` silent units in a log.
+    #[inline(always)]
+    pub fn redeem(&mut self, count: u32) {
+        if count > 0 {
+            self.fewest_free = self.fewest_free.min(self.pool.free());
+            self.pool.redeem(count);
+        }
+    }
+
+    /// Whether no slot is in use or promised, outside batches.
+    pub const fn is_idle(&self) -> bool {
+        self.pool.free() + self.kept == self.pool.capacity()
     }
 
     /// Whether any completion has not been taken.
@@ -286,17 +298,24 @@ impl<'a> Requests<'a> {
     /// The slot that the next request will get, if there is room for it.
     #[inline(always)]
     pub const fn room(&self, reserve: Reserve) -> Result<u32, Error> {
-        if self.pool.free() > reserve as u32 {
+        if self.has_room(reserve) {
             Ok(self.pool.next_index())
         } else {
             Err(Error::Full(Resource::Requests))
         }
     }
 
-    /// Those that have not ended. Looking through them when a region is taken away spares every
+    #[inline(always)]
+    pub const fn has_room(&self, reserve: Reserve) -> bool {
+        self.pool.free() > reserve as u32
+    }
+
+    /// Those that have not ended, outside the logs. Looking through them when a region is taken away spares every
     /// operation the keeping of a count.
     pub fn pending(&self) -> impl Iterator<Item = &Request> {
-        self.pool.used().filter(|request| !matches!(request.place, Place::Ended | Place::Idle))
+        self.pool
+            .used()
+            .filter(|request| !matches!(request.place, Place::Logged | Place::Ended | Place::Idle))
     }
 
     /// Stores a request for which there is [`room`](Self::room).
@@ -307,21 +326,45 @@ impl<'a> Requests<'a> {
         RequestId(handle)
     }
 
+    /// Takes a slot for a unit in the log of `endpoint`.
+    #[inline(always)]
+    pub fn insert_logged(&mut self, endpoint: u16) -> Option<RequestId> {
+        let (handle, slot) = self.pool.claim()?;
+        (slot.place, slot.endpoint, slot.failure, slot.word) = (Place::Logged, endpoint, None, 0);
+        Some(RequestId(handle))
+    }
+
+    /// Stores a request for which there is room, and which has succeeded already.
+    #[inline(always)]
+    pub fn insert_ended(&mut self, value: u64) -> RequestId {
+        let (handle, slot) = self.pool.claim().expect("there is room");
+        slot.failure = None;
+        self.announce(handle.index(), value);
+        RequestId(handle)
+    }
+
     /// Queues the request's completion, or frees it if it gets none.
     pub fn end(&mut self, index: u32) {
-        if self.pool[index].flags.contains(Flags::SILENT) {
+        let request = &self.pool[index];
+        if request.flags.contains(Flags::SILENT) {
             self.pool.release(index);
         } else {
-            self.announce(index, self.pool[index].word);
+            self.announce(index, if request.kind.is_atomic() { request.word } else { 0 });
         }
     }
 
-    /// Queues a request's completion. `value` is what it found, if it is an atomic.
+    /// Queues a request's completion, with the value that it has if it has succeeded.
     #[inline(always)]
     pub fn announce(&mut self, index: u32, value: u64) {
         self.ended.push_with(&mut self.pool, index, |request| {
             (request.place, request.word) = (Place::Ended, value)
         });
+    }
+
+    /// The same for logged units that are no atomics. Returns how many had a slot.
+    #[inline(always)]
+    pub fn announce_all(&mut self, indices: impl DoubleEndedIterator<Item = u32>) -> u32 {
+        self.ended.extend(&mut self.pool, indices, |request| request.place = Place::Ended)
     }
 
     #[inline(always)]
@@ -342,8 +385,7 @@ impl<'a> Requests<'a> {
     #[inline(always)]
     fn complete(&mut self, index: u32) -> Completion {
         let request = &self.pool[index];
-        let value = if request.kind.is_atomic() { request.word } else { 0 };
-        let result = request.failure.map_or(Ok(value), Err);
+        let result = request.failure.map_or(Ok(request.word), Err);
         let completion = Completion { request: RequestId(self.pool.handle(index)), result };
         self.pool.release(index);
         completion

@@ -3,7 +3,7 @@
 use crate::collections::Slot;
 use crate::config::{Limits, RAILS_MAX, require};
 use crate::counters::RailCounters;
-use crate::endpoint::{Endpoint, Letter};
+use crate::endpoint::{Endpoint, Entry, Letter};
 use crate::error::Error;
 use crate::lane::{Awaited, Lane, Owed, Posted};
 use crate::memory::Keys;
@@ -16,6 +16,8 @@ use crate::transfer::{Batch, Job, Pattern, Slice};
 const NO_KEYS: Keys = Keys { local: 0, remote: 0 };
 const NO_EVENT: Event = Event::Missed { count: 0 };
 const EVENTS_PER_ENDPOINT: usize = 4;
+/// The logs of each endpoint.
+pub(crate) const LOGS: usize = crate::HAS_FAST_PATH as usize;
 
 /// Borrowed tables for one [`Worker`](crate::Worker) whose regions are `M`.
 pub struct Storage<'a, M> {
@@ -29,6 +31,7 @@ pub struct Storage<'a, M> {
     pub(crate) remotes: &'a mut [Slot<Import>],
     pub(crate) remote_keys: &'a mut [u32],
     pub(crate) posted: &'a mut [Posted],
+    pub(crate) logs: &'a mut [Entry],
     pub(crate) awaited: &'a mut [Awaited],
     pub(crate) owed: &'a mut [Owed],
     pub(crate) letters: &'a mut [Letter],
@@ -64,6 +67,7 @@ impl<'a, M> Storage<'a, M> {
             remotes: arena.slice(limits.remotes, Import::slot),
             remote_keys: arena.slice(limits.remotes * rails, || 0),
             posted: arena.slice(limits.lanes * limits.lane_depth, || Posted::OTHER),
+            logs: arena.slice(limits.endpoints * limits.lane_depth * LOGS, || Entry::NONE),
             awaited: arena.slice(limits.lanes * limits.window, || Awaited::PROBE),
             owed: arena.slice(limits.lanes * limits.window, || Owed::ACKNOWLEDGE),
             letters: arena.slice(limits.endpoints * 2 * limits.notifications, || Letter::VOID),
@@ -107,6 +111,7 @@ pub struct StaticStorage<
     remotes: [Slot<Import>; REGIONS],
     remote_keys: [[u32; RAILS]; REGIONS],
     posted: [[Posted; LANE_DEPTH]; LANES],
+    logs: [[[Entry; LANE_DEPTH]; LOGS]; ENDPOINTS],
     awaited: [[Awaited; WINDOW]; LANES],
     owed: [[Owed; WINDOW]; LANES],
     letters: [[[Letter; NOTIFICATIONS]; 2]; ENDPOINTS],
@@ -167,6 +172,7 @@ impl<
             remotes: [const { Import::slot() }; REGIONS],
             remote_keys: [[0; RAILS]; REGIONS],
             posted: [[Posted::OTHER; LANE_DEPTH]; LANES],
+            logs: [[[Entry::NONE; LANE_DEPTH]; LOGS]; ENDPOINTS],
             awaited: [[Awaited::PROBE; WINDOW]; LANES],
             owed: [[Owed::ACKNOWLEDGE; WINDOW]; LANES],
             letters: [const { [const { [Letter::VOID; NOTIFICATIONS] }; 2] }; ENDPOINTS],
@@ -209,6 +215,7 @@ impl<
             remotes: &mut self.remotes,
             remote_keys: self.remote_keys.as_flattened_mut(),
             posted: self.posted.as_flattened_mut(),
+            logs: self.logs.as_flattened_mut().as_flattened_mut(),
             awaited: self.awaited.as_flattened_mut(),
             owed: self.owed.as_flattened_mut(),
             letters: self.letters.as_flattened_mut().as_flattened_mut(),

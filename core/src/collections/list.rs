@@ -86,6 +86,37 @@ impl<const KIND: usize> List<KIND> {
         self.last = index;
     }
 
+    /// Adds those of `indices` that the pool has at the back, and lets `change` have each. Returns
+    /// how many those were.
+    #[inline(always)]
+    pub fn extend<T: Linked<KIND>>(
+        &mut self,
+        pool: &mut Pool<T>,
+        indices: impl DoubleEndedIterator<Item = u32>,
+        change: impl Fn(&mut T),
+    ) -> u32 {
+        let (mut count, mut next, mut last) = (0, NONE, NONE);
+        for index in indices.rev() {
+            let Some(value) = pool.get_mut(index) else { continue };
+            change(value);
+            value.links().next = next;
+            match pool.get_mut(next) {
+                Some(next) => next.links().previous = index,
+                None => last = index,
+            }
+            (next, count) = (index, count + 1);
+        }
+        if count > 0 {
+            pool[next].links().previous = self.last;
+            match self.last() {
+                Some(before) => pool[before].links().next = next,
+                None => self.first = next,
+            }
+            self.last = last;
+        }
+        count
+    }
+
     /// Adds a slot in front of `next`, which is in this list.
     pub fn insert(&mut self, pool: &mut Pool<impl Linked<KIND>>, index: u32, next: u32) {
         let previous = core::mem::replace(&mut pool[next].links().previous, index);

@@ -42,37 +42,6 @@ pub struct Pool<'a, T> {
     free: u32,
 }
 
-/// The slot that a pool hands out next. Its value can be prepared, and it stays free unless it is claimed.
-pub struct Vacant<'p, T> {
-    index: u32,
-    slot: &'p mut Slot<T>,
-    first_free: &'p mut Handle,
-    free: &'p mut u32,
-}
-
-impl<'p, T> Vacant<'p, T> {
-    /// The slot's index.
-    #[inline(always)]
-    pub const fn index(&self) -> u32 {
-        self.index
-    }
-
-    /// Whatever it held last.
-    #[inline(always)]
-    pub const fn value(&mut self) -> &mut T {
-        &mut self.slot.value
-    }
-
-    /// Takes it.
-    #[inline(always)]
-    pub const fn claim(self) -> (Handle, &'p mut T) {
-        let handle = core::mem::replace(self.first_free, self.slot.handle);
-        self.slot.handle = handle;
-        *self.free -= 1;
-        (handle, &mut self.slot.value)
-    }
-}
-
 impl<'a, T> Pool<'a, T> {
     /// The most slots that a pool can have.
     pub const SLOTS_MAX: usize = INDEX_MASK as usize;
@@ -109,18 +78,25 @@ impl<'a, T> Pool<'a, T> {
         self.first_free
     }
 
-    /// The slot that is handed out next, if there is one.
-    #[inline(always)]
-    pub fn vacant(&mut self) -> Option<Vacant<'_, T>> {
-        let index = self.first_free.index();
-        let slot = self.slots.get_mut(index as usize)?;
-        Some(Vacant { index, slot, first_free: &mut self.first_free, free: &mut self.free })
-    }
-
     /// Takes a slot, with whatever value it held last.
     #[inline(always)]
     pub fn claim(&mut self) -> Option<(Handle, &mut T)> {
-        self.vacant().map(Vacant::claim)
+        let slot = self.slots.get_mut(self.first_free.index() as usize)?;
+        core::mem::swap(&mut self.first_free, &mut slot.handle);
+        self.free -= 1;
+        Some((slot.handle, &mut slot.value))
+    }
+
+    /// Counts a free slot as taken, without taking any.
+    #[inline(always)]
+    pub const fn promise(&mut self) {
+        self.free -= 1;
+    }
+
+    /// Counts `count` slots that were promised as free again.
+    #[inline(always)]
+    pub const fn redeem(&mut self, count: u32) {
+        self.free += count;
     }
 
     /// Frees a slot that is in use. Its handle is stale from now on.

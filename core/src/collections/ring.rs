@@ -63,10 +63,11 @@ impl<'a, T: Copy> Ring<'a, T> {
         self.items[place] = item;
     }
 
-    /// The place of the next item, if there is room. [`commit`](Self::commit) adds what is written there.
+    /// The place of the next item, in a queue that has room. [`commit`](Self::commit) adds what is
+    /// written there.
     #[inline(always)]
     pub fn vacant(&mut self) -> Option<&mut T> {
-        if self.len() > self.mask { None } else { self.items.get_mut(self.place(self.tail)) }
+        self.items.get_mut(self.place(self.tail))
     }
 
     /// Adds the item that has been written to the [`vacant`](Self::vacant) place.
@@ -78,18 +79,38 @@ impl<'a, T: Copy> Ring<'a, T> {
 
     /// Takes the oldest item.
     pub fn pop(&mut self) -> Option<T> {
-        self.pop_if(|&item| Some(item))
+        let oldest = *self.at(0).filter(|_| !self.is_empty())?;
+        self.head.advance();
+        Some(oldest)
     }
 
-    /// Takes the oldest item, if `pick` makes something of it.
+    /// The item that is so far behind the oldest, in a queue that has as many.
     #[inline(always)]
-    pub fn pop_if<U>(&mut self, pick: impl FnOnce(&T) -> Option<U>) -> Option<U> {
-        if self.head == self.tail {
-            return None;
-        }
-        let picked = pick(self.items.get(self.place(self.head))?)?;
-        self.head.advance();
-        Some(picked)
+    pub fn at(&self, steps: u32) -> Option<&T> {
+        self.items.get(self.place(self.head.plus(steps)))
+    }
+
+    /// The oldest `count` items of a queue that has as many, in two parts.
+    #[inline(always)]
+    pub fn oldest(&self, count: u32) -> [&[T]; 2] {
+        let (back, front) = self.items.split_at(self.place(self.head));
+        let front = &front[..front.len().min(count as usize)];
+        [front, &back[..count as usize - front.len()]]
+    }
+
+    /// Drops those.
+    #[inline(always)]
+    pub const fn discard(&mut self, count: u32) {
+        debug_assert!(count <= self.len());
+        self.head = self.head.plus(count);
+    }
+
+    /// Numbers an empty queue as if `count` items had passed through it.
+    #[inline(always)]
+    pub const fn pass_over(&mut self, count: u32) {
+        debug_assert!(self.is_empty());
+        self.head = self.head.plus(count);
+        self.tail = self.head;
     }
 
     /// Takes back the newest item.
@@ -108,8 +129,8 @@ impl<'a, T: Copy> Ring<'a, T> {
 
     /// The numbers of the items, oldest first.
     pub fn numbers(&self) -> impl DoubleEndedIterator<Item = Sequence> + use<T> {
-        let head = self.head.0;
-        (0..self.len()).map(move |step| Sequence(head.wrapping_add(step)))
+        let head = self.head;
+        (0..self.len()).map(move |step| head.plus(step))
     }
 
     /// The items, oldest first.

@@ -9,7 +9,14 @@ impl Sequence {
     #[inline(always)]
     #[must_use]
     pub const fn next(self) -> Self {
-        Self(self.0.wrapping_add(1))
+        self.plus(1)
+    }
+
+    /// The number so many steps after this one.
+    #[inline(always)]
+    #[must_use]
+    pub const fn plus(self, steps: u32) -> Self {
+        Self(self.0.wrapping_add(steps))
     }
 
     /// Moves on by one, and returns the number that this was.

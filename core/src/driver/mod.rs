@@ -76,7 +76,21 @@ pub trait Driver<M> {
         self.post(lane, work, fenced).map(|()| self.ring(lane))
     }
 
-    /// The next thing that happened on any lane.
+    /// Whether [`perform`](Self::perform) is worth a try. The answer never changes.
+    #[inline(always)]
+    fn is_instant(&self) -> bool {
+        false
+    }
+
+    /// Does native work before it returns, with no event, and gives what an atomic found, or else 0.
+    /// The core asks only while `lane` has no unfinished work. After `None` nothing has changed, and
+    /// the work is [posted](Self::post) as usual.
+    #[inline(always)]
+    fn perform(&mut self, _lane: LaneId, _work: Work<'_, M>) -> Option<u64> {
+        None
+    }
+
+    /// The next thing that happened on any lane. A rail with no open lane may go unpolled.
     fn poll(&mut self) -> Option<Event>;
 
     /// Shows the message that the last `poll` announced on `lane`.

@@ -51,6 +51,17 @@ impl Ledger {
         self.uncovered == serial
     }
 
+    /// Whether no flush has a failure to report.
+    pub const fn is_clean(&self) -> bool {
+        self.claimed.is_none() && self.unclaimed.is_none()
+    }
+
+    /// Notes a flush of the fast path. It [begins](Self::begin_flush) only if it is spilled.
+    #[inline(always)]
+    pub const fn cover(&mut self, serial: Sequence) {
+        self.uncovered = serial.next();
+    }
+
     pub const fn unclaimed(&self) -> Option<Failure> {
         self.unclaimed
     }

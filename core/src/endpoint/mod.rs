@@ -2,6 +2,7 @@
 
 mod gate;
 mod ledger;
+mod log;
 mod mailbox;
 mod order;
 mod session;
@@ -9,6 +10,7 @@ mod terms;
 mod visibility;
 mod watch;
 
+pub(crate) use log::{Entry, Log};
 pub(crate) use mailbox::{Arrival, Inbox, Letter, Outbox};
 pub(crate) use order::Token;
 pub(crate) use session::Session;
@@ -18,9 +20,9 @@ pub(crate) use watch::TICKS;
 use crate::bounce::Holdings;
 use crate::collections::{List, Sequence, Slot};
 use crate::counters::EndpointCounters;
-use crate::driver::Ordered;
+use crate::driver::{Native, Ordered};
 use crate::id::WorkerId;
-use crate::lane::Class;
+use crate::lane::{Class, Lane};
 use crate::roster::Membership;
 use crate::transfer::Schedule;
 use core::ops::Range;
@@ -62,6 +64,7 @@ pub(crate) struct Endpoint<'a> {
     /// The lanes that wait for their probation to begin.
     pub unproved: u64,
     pub gate: Gate,
+    pub log: Log<'a>,
     /// The lane for the next slice of a long transfer.
     pub next_lane: u8,
     /// The lane that carries its notifications until it is retired, which keeps them in order.
@@ -96,10 +99,17 @@ pub(crate) struct Endpoint<'a> {
 
 impl<'a> Endpoint<'a> {
     pub const fn slot() -> Slot<Self> {
-        Slot::new(Self::new(Session::Gone, Sequence(0), Outbox::new(&mut []), Inbox::new(&mut [])))
+        let (outbox, inbox) = (Outbox::new(&mut []), Inbox::new(&mut []));
+        Slot::new(Self::new(Session::Gone, Sequence(0), Log::new(&mut []), outbox, inbox))
     }
 
-    const fn new(session: Session, start: Sequence, outbox: Outbox<'a>, inbox: Inbox<'a>) -> Self {
+    const fn new(
+        session: Session,
+        start: Sequence,
+        log: Log<'a>,
+        outbox: Outbox<'a>,
+        inbox: Inbox<'a>,
+    ) -> Self {
         Self {
             session,
             deadline_us: None,
@@ -113,6 +123,7 @@ impl<'a> Endpoint<'a> {
             owing: 0,
             unproved: 0,
             gate: Gate::CLOSED,
+            log,
             next_lane: 0,
             letter_lane: None,
             ordered: Ordered::empty(),
@@ -142,7 +153,8 @@ impl<'a> Endpoint<'a> {
         let mut inbox = core::mem::replace(&mut self.inbox, Inbox::new(&mut []));
         outbox.start(start, 0);
         inbox.start(start, 0);
-        *self = Self::new(session, start, outbox, inbox);
+        let log = core::mem::replace(&mut self.log, Log::new(&mut []));
+        *self = Self::new(session, start, log, outbox, inbox);
     }
 
     pub const fn enter(&mut self, session: Session) {
@@ -167,7 +179,7 @@ impl<'a> Endpoint<'a> {
 
     /// Whether any of its requests has not ended.
     pub const fn has_requests(&self) -> bool {
-        !self.order.is_idle() || !self.parked.is_empty()
+        !self.order.is_idle() || !self.parked.is_empty() || !self.log.is_empty()
     }
 
     /// Whether all of its requests have ended, and what they wrote is visible.
@@ -188,22 +200,63 @@ impl<'a> Endpoint<'a> {
     /// The next request takes the general path, which decides when it may start.
     pub const fn fence(&mut self) {
         self.order.fence();
-        self.gate = Gate::CLOSED;
+        self.gate.close();
+    }
+}
+
+/// What the fast path asks.
+impl Endpoint<'_> {
+    /// Whether its first lane has no unfinished work, while the gate is open.
+    #[inline(always)]
+    pub const fn is_clear(&self) -> bool {
+        self.gate.is_alone && self.log.is_empty()
+    }
+
+    /// Whether the newest unit in the log needs the fence bit.
+    #[inline(always)]
+    pub fn must_fence(&self, first: &mut Lane, class: Class) -> bool {
+        first.must_fence(class, self.order.current(), self.ordered, self.log.entries.len() - 1)
+    }
+
+    /// Notes that the newest unit in the log has been posted.
+    #[inline(always)]
+    pub fn note_hazard(&mut self, first: &mut Lane, class: Class) {
+        first.note(class, self.log.entries.len());
+        self.gate.inline_limit = self.inline_limit(first);
+    }
+
+    /// An inline write is never asked whether it needs the fence bit.
+    #[inline(always)]
+    fn inline_limit(&self, first: &Lane) -> u64 {
+        if first.has_hazards() { 0 } else { u64::from(self.inline_bytes_max) + 1 }
     }
 
     /// Brings the gate up to date.
-    pub fn review(&mut self) {
+    pub fn review(&mut self, lanes: &[Lane]) {
         let can_ride = Class::all().can_follow(self.ordered);
         let is_open = crate::HAS_FAST_PATH
             && self.session == Session::Open
             && self.live & 1 != 0
             && !self.has_queued()
             && self.order.is_open(can_ride);
-        let rides = can_ride && self.order.is_whole() && self.order.lets_ride(false);
-        self.gate = if is_open {
-            Gate::open(self.inline_bytes_max, self.slice_bytes, rides)
-        } else {
-            Gate::CLOSED
+        if !is_open {
+            return self.gate.close();
+        }
+        let first = &lanes[usize::from(self.lanes.start)];
+        let is_all_on_first = self.visibility.is_calm_beyond_first(self.terms.lanes)
+            && (self.order.is_idle() || self.terms.lanes == 1 && self.order.is_native());
+        self.gate = Gate {
+            inline_limit: self.inline_limit(first),
+            limit: u64::from(self.slice_bytes) + 1,
+            room: first.posted.capacity() - first.posted.len(),
+            lane: first.id,
+            rail: first.rail,
+            is_alone: first.posted.is_empty(),
+            rides: can_ride && self.order.is_whole() && self.order.lets_ride(false),
+            flushes: is_all_on_first
+                && self.terms.native.contains(Native::TRANSFERS)
+                && first.awaited.is_empty()
+                && self.ledger.is_clean(),
         };
     }
 }

@@ -72,6 +72,11 @@ impl Order {
         self.current
     }
 
+    /// The serial number of the next request.
+    pub const fn serial(&self) -> Sequence {
+        self.serial
+    }
+
     #[inline(always)]
     pub const fn next_serial(&mut self) -> Sequence {
         self.serial.advance()
@@ -125,13 +130,9 @@ impl Order {
         is_riding.then_some(Token(Hold::Letter))
     }
 
-    /// Takes on and admits native work while the order [is open](Self::is_open). Returns its serial
-    /// number and its epoch.
-    #[inline(always)]
-    pub const fn enter_at_once(&mut self) -> (Sequence, Sequence) {
-        self.join();
-        self.active += 1;
-        (self.next_serial(), self.current)
+    /// Whether every admitted request is native, and none is a batch.
+    pub const fn is_native(&self) -> bool {
+        self.unordered == 0
     }
 
     /// Whether the unfinished work lets native work ride, in the admitted epoch or in a later one.
@@ -154,12 +155,6 @@ impl Order {
             Some(Token(Hold::Unordered)) => self.unordered -= 1,
             Some(Token(Hold::Letter)) => self.letters -= 1,
         }
-    }
-
-    /// Counts admitted requests that hold no token as ended.
-    #[inline(always)]
-    pub const fn leave_native(&mut self, count: u32) {
-        self.active -= count;
     }
 
     pub const fn is_idle(&self) -> bool {

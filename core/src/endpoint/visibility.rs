@@ -19,6 +19,11 @@ impl Visibility {
         self.dirty == 0 && self.probes == 0 && !self.is_owed_everywhere
     }
 
+    /// Whether that is so of all but the first of `lanes` lanes.
+    pub const fn is_calm_beyond_first(&self, lanes: u16) -> bool {
+        self.dirty <= 1 && (self.probes == 0 || lanes == 1) && !self.is_owed_everywhere
+    }
+
     #[inline(always)]
     pub const fn note_write(&mut self, ordinal: usize) {
         self.dirty |= 1 << ordinal;

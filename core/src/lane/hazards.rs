@@ -2,8 +2,7 @@
 //!
 //! A lane keeps work in order behind a write, but lets it overtake a read or an atomic.
 
-use super::Posted;
-use crate::collections::{Ring, Sequence};
+use crate::collections::Sequence;
 use crate::driver::Ordered;
 
 flags! {
@@ -48,13 +47,15 @@ impl Hazards {
         !(self.recent | self.earlier).is_empty()
     }
 
+    /// The lane has `count` unfinished units, from number `head`.
     #[inline(always)]
     pub fn must_fence(
         &mut self,
         class: Class,
         epoch: Sequence,
         ordered: Ordered,
-        posted: &Ring<Posted>,
+        head: Sequence,
+        count: u32,
     ) -> bool {
         if !self.is_any() {
             if class != Class::WRITE {
@@ -62,7 +63,7 @@ impl Hazards {
             }
             return false;
         }
-        self.age(epoch, posted);
+        self.age(epoch, head, count);
         let follows_reads = class == Class::READ && ordered.contains(Ordered::READ_AFTER_READ);
         self.earlier.intersects(if follows_reads { Class::ATOMIC } else { Class::all() })
     }
@@ -76,8 +77,8 @@ impl Hazards {
     }
 
     /// Moves on to `epoch`, and forgets what has finished.
-    fn age(&mut self, epoch: Sequence, posted: &Ring<Posted>) {
-        let is_unfinished = |end: Sequence| (1..=posted.len()).contains(&end.since(posted.head()));
+    fn age(&mut self, epoch: Sequence, head: Sequence, count: u32) {
+        let is_unfinished = |end: Sequence| (1..=count).contains(&end.since(head));
         if !is_unfinished(self.earlier_end) {
             self.earlier = Class::empty();
         }

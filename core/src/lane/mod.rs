@@ -16,9 +16,6 @@ use crate::driver::{Driver, LaneId, Ordered, Refusal, Work};
 use hazards::Hazards;
 use meter::Meter;
 
-/// A doorbell is rung for at most this many units, so that the NIC starts on a long burst early.
-const UNRUNG_MAX: u16 = 32;
-
 pub(crate) struct Lane<'a> {
     pub id: LaneId,
     /// The endpoint that it belongs to.
@@ -35,7 +32,7 @@ pub(crate) struct Lane<'a> {
     pub meter: Meter,
     pub traffic: Traffic,
     hazards: Hazards,
-    unrung: u16,
+
     /// Whether the driver has refused work while it had none, so that no event will tell of room.
     is_balking: bool,
 }
@@ -64,7 +61,7 @@ impl<'a> Lane<'a> {
             meter: Meter::NEW,
             traffic: Traffic::NONE,
             hazards: Hazards::NONE,
-            unrung: 0,
+
             is_balking: false,
         }
     }
@@ -75,10 +72,23 @@ impl<'a> Lane<'a> {
         self.hazards.is_any()
     }
 
-    /// Whether work of this class and epoch needs the fence bit. Ask just before posting it.
+    /// Whether work of this class and epoch needs the fence bit. Ask just before posting it,
+    /// with the number of units before it in the endpoint's log.
     #[inline(always)]
-    pub fn must_fence(&mut self, class: Class, epoch: Sequence, ordered: Ordered) -> bool {
-        self.hazards.must_fence(class, epoch, ordered, &self.posted)
+    pub fn must_fence(
+        &mut self,
+        class: Class,
+        epoch: Sequence,
+        ordered: Ordered,
+        logged: u32,
+    ) -> bool {
+        self.hazards.must_fence(
+            class,
+            epoch,
+            ordered,
+            self.posted.head(),
+            self.posted.len() + logged,
+        )
     }
 
     pub fn post<M>(
@@ -111,22 +121,15 @@ impl<'a> Lane<'a> {
         Ok(())
     }
 
-    /// Notes that the work just posted was the application's, of this class.
+    /// Notes that the work just posted was the application's, of this class. `logged` is the
+    /// length of the endpoint's log.
     #[inline(always)]
-    pub fn note(&mut self, class: Class) {
-        self.hazards.note(class, self.posted.tail());
-    }
-
-    /// Counts a unit that the fast path has left for a later doorbell. Returns whether that is due.
-    #[inline(always)]
-    pub const fn count_unrung(&mut self) -> bool {
-        self.unrung += 1;
-        self.unrung >= UNRUNG_MAX
+    pub fn note(&mut self, class: Class, logged: u32) {
+        self.hazards.note(class, self.posted.tail().plus(logged));
     }
 
     #[inline(always)]
     pub fn ring<M>(&mut self, rails: &mut [impl Driver<M>]) {
-        self.unrung = 0;
         rails[usize::from(self.rail)].ring(self.id);
     }
 
@@ -149,6 +152,6 @@ impl<'a> Lane<'a> {
     /// Forgets a generation whose queues have been emptied.
     pub const fn reset(&mut self) {
         debug_assert!(self.meter.load_bytes() == 0);
-        (self.hazards, self.meter, self.unrung) = (Hazards::NONE, Meter::NEW, 0);
+        (self.hazards, self.meter) = (Hazards::NONE, Meter::NEW);
     }
 }

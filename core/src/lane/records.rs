@@ -8,11 +8,6 @@ use crate::wire::{Access, Direction, Status};
 /// What a unit of the driver's work is for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Role {
-    /// All of an operation, posted by the fast path. It has no position: the request's cursor has
-    /// not moved.
-    Whole,
-    /// The same, for one that gets no completion.
-    Silent,
     /// A native piece of a put or a get.
     Transfer,
     /// The same, through a bounce buffer.

@@ -39,7 +39,7 @@ pub(crate) fn leave_queue<D, M>(peer: &mut Peer<D, M>, index: u32) {
                 endpoint.ready.push_with(pool, flush, |flush| flush.place = Place::Ready);
             }
         }
-        Place::Flying | Place::Ended | Place::Idle => return,
+        Place::Flying | Place::Logged | Place::Ended | Place::Idle => return,
     }
     conclude(peer, index);
 }

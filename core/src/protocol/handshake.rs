@@ -97,7 +97,8 @@ pub(crate) fn agree<M>(
         Some(only) if lanes.len() == 1 => (only.ordered, longest),
         _ => (Ordered::empty(), longest.min(peer.shared.config.slice_bytes_max)),
     };
-    endpoint.inline_bytes_max = abilities().map(|rail| rail.inline_bytes_max).min().unwrap_or(0);
+    let inline_bytes_max = abilities().map(|rail| rail.inline_bytes_max).min().unwrap_or(0);
+    endpoint.inline_bytes_max = inline_bytes_max.min(endpoint.slice_bytes);
     (endpoint.peer, endpoint.peer_endpoint, endpoint.terms) = (theirs.from, theirs.endpoint, terms);
     endpoint.outbox.start(ours.first_letter, terms.letters);
     endpoint.inbox.start(theirs.first_letter, terms.letters);

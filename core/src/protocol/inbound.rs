@@ -39,9 +39,7 @@ pub(crate) fn finish<M: Memory>(
 ) {
     match posted.role {
         Role::Transfer | Role::Marker | Role::Asking | Role::Other => {}
-        Role::Whole | Role::Silent | Role::Atomic => {
-            peer.requests.pool[posted.request].set_fetched(value)
-        }
+        Role::Atomic => peer.requests.pool[posted.request].set_fetched(value),
         Role::Staged(buffer) => native::unload(peer, posted.request, posted.position, buffer),
         Role::FenceProbe => peer.endpoint.visibility.end_fence_probe(),
         Role::Nested => {

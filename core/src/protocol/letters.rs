@@ -78,7 +78,7 @@ fn post_letter<M>(
     let (endpoint, lane) = (&mut *peer.endpoint, &mut peer.lanes[ordinal]);
     let (fenced, record) = request.map_or((false, Posted::OTHER), |(index, epoch)| {
         (
-            lane.must_fence(Class::WRITE, epoch, endpoint.ordered),
+            lane.must_fence(Class::WRITE, epoch, endpoint.ordered, 0),
             Posted::new(Role::Marker, index, 0),
         )
     });

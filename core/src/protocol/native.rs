@@ -29,7 +29,7 @@ pub(crate) fn post<M>(
         (&peer.requests.pool[index], &mut peer.lanes[ordinal], &mut *peer.endpoint);
     let Shared { rails, regions, remotes, .. } = peer.shared;
     let (class, position) = (class(request.kind), request.cursor);
-    let fenced = lane.must_fence(class, request.epoch, endpoint.ordered);
+    let fenced = lane.must_fence(class, request.epoch, endpoint.ordered, 0);
     let (work, role) = if request.kind.is_atomic() {
         let at = remotes.target(request.remote, lane.rail, request.remote_offset(8));
         (Work::Atomic { at, atomic: request.update() }, Role::Atomic)
@@ -50,7 +50,7 @@ pub(crate) fn post<M>(
         (work, Role::Transfer)
     };
     lane.post(rails, work, fenced, Posted::new(role, index, position))?;
-    lane.note(class);
+    lane.note(class, 0);
     if request.kind != Kind::Get {
         endpoint.visibility.note_write(ordinal);
     }

@@ -52,14 +52,6 @@ pub(crate) fn park<D, M>(peer: &mut Peer<D, M>, index: u32) {
     }
 }
 
-/// Queues a request that the fast path had entered as posted, and whose endpoint has nothing waiting.
-pub(crate) fn unpost<D, M>(peer: &mut Peer<D, M>, index: u32) {
-    let request = &mut peer.requests.pool[index];
-    (request.pieces, request.place) = (0, Place::Ready);
-    request.flags.remove(Flags::POSTED);
-    peer.endpoint.ready.push(&mut peer.requests.pool, index);
-}
-
 /// Posts what can be posted, strictly in order. Returns whether anything moved.
 #[cfg_attr(not(feature = "fast-path"), inline(never))]
 pub(crate) fn advance<M: Memory>(peer: &mut Peer<impl Driver<M>, M>) -> bool {

@@ -36,10 +36,7 @@ impl Wreck {
             _ => None,
         };
         let oldest = lane.posted.iter().next().filter(|posted| {
-            matches!(
-                posted.role,
-                Role::Whole | Role::Silent | Role::Transfer | Role::Staged(_) | Role::Atomic
-            )
+            matches!(posted.role, Role::Transfer | Role::Staged(_) | Role::Atomic)
         });
         let culprit = oldest
             .zip(failure)
@@ -163,7 +160,7 @@ fn clear<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, ordinal: usize, end: Opt
     }
     while let Some(posted) = peer.lanes[ordinal].posted.pop() {
         match posted.role {
-            Role::Whole | Role::Silent | Role::Transfer | Role::Atomic | Role::Marker => {
+            Role::Transfer | Role::Atomic | Role::Marker => {
                 salvage(peer, wreck, posted.request, posted.position)
             }
             Role::Staged(buffer) => {

@@ -72,7 +72,8 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
     pub fn cancel(&mut self, request: RequestId) -> Result<(), Error> {
         let pool = &self.tables.requests.pool;
         let (index, request) = pool.look_up(request.0).ok_or(Error::Stale(Object::Request))?;
-        if request.place == Place::Ended || request.kind == Kind::FlushAll {
+        let is_flush_all = request.place != Place::Logged && request.kind == Kind::FlushAll;
+        if request.place == Place::Ended || is_flush_all {
             return Ok(());
         }
         self.cancel_on(request.endpoint, |peer| cancel::request(peer, index))

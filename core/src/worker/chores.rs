@@ -147,7 +147,11 @@ pub(super) fn hear<M: Memory>(tables: &mut Tables<impl Driver<M>, M>, index: u32
         let wanted = handshake::lanes_wanted(tables.shared.rails, greeting.lanes_per_rail);
         endpoint.lanes = table::reserve(tables.lanes, index as u16, wanted);
     }
+    let is_greeting = matches!(message, Some(ControlMessage::Greeting(..)));
     tables.stir(index, |peer| upkeep::hear(peer, message));
+    if is_greeting {
+        tables.survey_rails();
+    }
 }
 
 fn chore<'b, M: Memory>(
@@ -187,6 +191,9 @@ fn chore<'b, M: Memory>(
 /// Gives back what an endpoint held, once its requests have ended.
 fn bury<D, M>(tables: &mut Tables<D, M>, index: u32, reason: Reason) {
     tables.with_peer(index, |peer| {
+        if let Some(first) = peer.lanes.first_mut().filter(|_| crate::HAS_FAST_PATH) {
+            first.traffic = first.traffic.plus(core::mem::take(&mut peer.endpoint.log.traffic));
+        }
         for lane in &mut *peer.lanes {
             let traffic = &mut peer.shared.tallies[usize::from(lane.rail)].traffic;
             *traffic = traffic.plus(core::mem::replace(&mut lane.traffic, Traffic::NONE));
@@ -200,4 +207,5 @@ fn bury<D, M>(tables: &mut Tables<D, M>, index: u32, reason: Reason) {
         }
     });
     tables.free_if_gone(index);
+    tables.survey_rails();
 }

@@ -32,10 +32,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     ) -> Result<RegionId, Error> {
         let shared = &mut self.tables.shared;
         require(keys.len() == shared.rails.len(), "a region has an entry for every rail")?;
-        let native = (0..).zip(&*shared.rails).filter_map(|(number, rail)| {
-            rail.abilities().native.contains(Native::TRANSFERS).then_some(number)
-        });
-        shared.regions.insert_with(memory, info, keys.iter().copied(), secret, RailSet::of(native))
+        shared.regions.insert_with(memory, info, keys.iter().copied(), secret)
     }
 
     /// Names the rails that are farther from a region than others are. Its transfers use them only

@@ -27,12 +27,15 @@ impl WorkerFlushes {
     }
 
     pub fn begin<D, M>(&mut self, tables: &mut Tables<D, M>) -> Result<RequestId, Error> {
-        let index = tables.requests.room(Reserve::Flush)?;
+        tables.requests.room(Reserve::Flush)?;
         let mut request = Request::new(Kind::FlushAll, 0, 0);
         request.place = Place::Ready;
         self.hand_out_failure(tables);
         request.failure = tables.shared.orphaned.take();
         for slot in 0..tables.endpoints.capacity() {
+            if !tables.endpoints[slot].log.is_empty() {
+                tables.with_peer(slot, |_| ());
+            }
             let endpoint = &mut tables.endpoints[slot];
             if takes_flushes(endpoint) {
                 let (serial, is_settled) = (endpoint.order.next_serial(), endpoint.is_settled());
@@ -41,7 +44,7 @@ impl WorkerFlushes {
             }
         }
         let id = tables.requests.insert(request);
-        self.0.push(&mut tables.requests.pool, index);
+        self.0.push(&mut tables.requests.pool, id.0.index());
         Ok(id)
     }
 

@@ -45,7 +45,7 @@ impl<D, M> Worker<'_, D, M> {
         let endpoint = &self.tables.endpoints[self.tables.find(endpoint)?];
         let lanes = endpoint.lanes.clone().map(|lane| self.tables.lanes[usize::from(lane)].traffic);
         Ok(EndpointCounters {
-            traffic: lanes.fold(Traffic::NONE, Traffic::plus),
+            traffic: lanes.fold(endpoint.log.traffic, Traffic::plus),
             ..endpoint.counters
         })
     }
@@ -55,7 +55,15 @@ impl<D, M> Worker<'_, D, M> {
         let tally = self.tables.shared.tallies.get(rail);
         let tally = *tally.ok_or(Error::Invalid("the worker has no such rail"))?;
         let lanes = self.tables.lanes.iter().filter(|lane| usize::from(lane.rail) == rail);
-        let traffic = lanes.map(|lane| lane.traffic).fold(tally.traffic, Traffic::plus);
+        let endpoints = self
+            .tables
+            .endpoints
+            .used()
+            .filter(|endpoint| crate::HAS_FAST_PATH && usize::from(endpoint.gate.rail) == rail);
+        let traffic = lanes
+            .map(|lane| lane.traffic)
+            .chain(endpoints.map(|endpoint| endpoint.log.traffic))
+            .fold(tally.traffic, Traffic::plus);
         Ok(RailCounters { traffic, ..tally })
     }
 

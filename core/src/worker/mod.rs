@@ -14,7 +14,7 @@ mod tables;
 use crate::bounce::Bounce;
 use crate::config::{Config, require};
 use crate::control::{Chore, LaneOutcome, MESSAGE_BYTES_MAX};
-use crate::driver::{Driver, LaneId};
+use crate::driver::{Driver, LaneId, Native};
 use crate::endpoint::Session;
 use crate::error::{Error, Object, Reason, Resource};
 use crate::id::{EndpointId, RegionId, RemoteId, RequestId, WorkerId};
@@ -106,9 +106,13 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// Forgets a region that no request uses, and gives its memory back. Peers' software work on it
     /// is refused from now on; their native work is refused once the rails have dropped its keys.
     pub fn deregister(&mut self, region: RegionId) -> Result<M, Error> {
+        let is_logged = self
+            .tables
+            .has_logged(|operation| operation.local().is_some_and(|local| local.region == region));
         let Tables { shared, requests, .. } = &mut self.tables;
         let index = shared.regions.find(region)?;
-        if shared.bounce.uses(index)
+        if is_logged
+            || shared.bounce.uses(index)
             || shared.transfers.uses.regions[usize::from(index)] > 0
             || requests.pending().any(|request| request.uses_region(index))
         {
@@ -125,8 +129,13 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         let region = shared.regions.get(index);
         let buffers = region.info.length.checked_div(buffer_bytes.into()).unwrap_or(0);
         require(shared.bounce.buffer_bytes() == 0, "the worker has bounce buffers already")?;
+        let is_keyed = |(rail, driver): (u16, &D)| {
+            region.has_key(rail) || !driver.abilities().native.contains(Native::TRANSFERS)
+        };
         require(
-            region.is_keyed() && region.info.traits.is_empty(),
+            region.inline_source().is_some()
+                && region.info.traits.is_empty()
+                && (0..).zip(&*shared.rails).all(is_keyed),
             "bounce buffers are plain memory with keys",
         )?;
         require(
@@ -152,9 +161,11 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     /// Forgets a peer's region that no request uses.
     pub fn release(&mut self, remote: RemoteId) -> Result<(), Error> {
+        let is_logged = self.tables.has_logged(|operation| operation.remote().region == remote);
         let Tables { shared, requests, .. } = &mut self.tables;
         let index = shared.remotes.find(remote)?;
-        if shared.transfers.uses.remotes[index as usize] > 0
+        if is_logged
+            || shared.transfers.uses.remotes[index as usize] > 0
             || requests.pending().any(|request| request.uses_remote(index))
         {
             return Err(Error::Busy(Object::Remote));
@@ -185,7 +196,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     #[inline(always)]
     fn take_on(&mut self, operation: Operation, flags: Flags) -> Result<RequestId, Error> {
-        match express::post(&mut self.tables, operation, flags) {
+        match express::post(&mut self.tables, operation, flags.contains(Flags::SILENT)) {
             Some(request) => Ok(request),
             None => submit::enqueue(&mut self.tables, operation, flags),
         }
@@ -232,10 +243,12 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// Starts a request that ends when all submitted before it on the endpoint has ended and is in
     /// the peer's memory. It fails if anything has failed since the flush before. It does not hold
     /// up later work.
+    #[inline]
     pub fn flush(&mut self, endpoint: EndpointId) -> Result<RequestId, Error> {
-        let index = self.tables.find_open(endpoint)?;
-        self.tables.requests.room(Reserve::Flush)?;
-        Ok(submit::start(&mut self.tables, Request::new(Kind::Flush, index as u16, 0)))
+        match express::flush(&mut self.tables, endpoint) {
+            Some(request) => Ok(request),
+            None => submit::flush(&mut self.tables, endpoint),
+        }
     }
 
     /// Like [`flush`](Self::flush), for every endpoint. It also fails if an endpoint has ended with
@@ -271,7 +284,11 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         let turns = tables.busy.len().min(ENDPOINTS_PER_TURN);
         for _ in 0..turns {
             let Some(index) = tables.busy.pop(&mut tables.endpoints) else { break };
-            moved |= tables.with_peer(index, |peer| peer.serve() | upkeep::end_if_settled(peer));
+            moved |= express::ring(tables, index);
+            if tables.endpoints[index].needs_service() {
+                moved |=
+                    tables.with_peer(index, |peer| peer.serve() | upkeep::end_if_settled(peer));
+            }
         }
         self.fruitless = if moved || harvest != Harvest::Nothing {
             0

@@ -5,6 +5,7 @@ use super::tables::Tables;
 use crate::driver::{Destination, Driver, Event, LaneId};
 use crate::memory::Memory;
 use crate::protocol::{inbound, upkeep};
+use crate::region::RailSet;
 
 /// The most events that one rail gives in a turn.
 const EVENTS_PER_TURN: u32 = 32;
@@ -29,8 +30,8 @@ pub(super) fn poll_generally<M: Memory>(tables: &mut Tables<impl Driver<M>, M>) 
 
 #[inline(always)]
 pub(super) fn poll<M: Memory>(tables: &mut Tables<impl Driver<M>, M>) -> Harvest {
-    let harvest = poll_rail(tables, 0);
-    if tables.shared.rails.len() > 1 { poll_other_rails(tables, harvest) } else { harvest }
+    let harvest = poll_rail(tables, tables.first_rail);
+    if tables.other_rails == RailSet::EMPTY { harvest } else { poll_other_rails(tables, harvest) }
 }
 
 #[inline(never)]
@@ -38,8 +39,7 @@ fn poll_other_rails<M: Memory>(
     tables: &mut Tables<impl Driver<M>, M>,
     harvest: Harvest,
 ) -> Harvest {
-    (1..tables.shared.rails.len())
-        .fold(harvest, |harvest, rail| harvest.max(poll_rail(tables, rail)))
+    tables.other_rails.iter().fold(harvest, |harvest, rail| harvest.max(poll_rail(tables, rail)))
 }
 
 /// Ends work of the fast path, and hands the turn to [`take_all`] at the first event that is more.
@@ -52,8 +52,7 @@ fn poll_rail<M: Memory>(tables: &mut Tables<impl Driver<M>, M>, rail: usize) -> 
         let Event::Finished { lane, count, value } = event else {
             return take_all(tables, rail, event, left);
         };
-        let count = express::finish(endpoints, lanes, requests, lane, count, value);
-        if count > 0 {
+        if express::finish(endpoints, lanes, requests, lane, (count, value)).is_none() {
             return take_all(tables, rail, Event::Finished { lane, count, value }, left);
         }
         left -= 1;
@@ -100,23 +99,20 @@ fn take_all<M: Memory>(
 
 /// A driver that counts more than was posted is not believed.
 fn finish<M: Memory>(tables: &mut Tables<impl Driver<M>, M>, lane: LaneId, count: u16, value: u64) {
-    let count = express::finish(
-        &mut tables.endpoints,
-        tables.lanes,
-        &mut tables.requests,
-        lane,
-        count,
-        value,
-    );
     let Some((index, ordinal)) = tables.locate(lane).filter(|_| count > 0) else { return };
-    tables.with_peer(index, |peer| {
-        for _ in 0..count {
-            // The probe of a lane on probation has no record.
+    // Leaving the log alone lets a steady stream find its way back to the fast path.
+    let logged = tables.beside_log(index, |peer| {
+        for left in (1..=count).rev() {
             let Some(posted) = peer.lanes[ordinal].posted.pop() else {
-                return upkeep::prove(peer, ordinal);
+                // The probe of a lane on probation has no record.
+                upkeep::prove(peer, ordinal);
+                return u32::from(left).min(peer.endpoint.log.entries.len()) as u16;
             };
             peer.lanes[ordinal].link.forgive();
             inbound::finish(peer, ordinal, posted, value);
         }
+        0
     });
+    let Tables { endpoints, lanes, requests, .. } = tables;
+    express::finish(endpoints, lanes, requests, lane, (logged, value));
 }

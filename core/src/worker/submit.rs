@@ -5,11 +5,11 @@ use crate::HAS_FAST_PATH;
 use crate::driver::Driver;
 use crate::endpoint::Session;
 use crate::error::Error;
-use crate::id::{RegionId, RequestId};
+use crate::id::{EndpointId, RegionId, RequestId};
 use crate::memory::Memory;
 use crate::operation::{Local, Operation, Remote};
 use crate::protocol::{origin, plan};
-use crate::request::{Flags, Request, Reserve};
+use crate::request::{Flags, Kind, Request, Reserve};
 
 /// The operation goes on in registers. Passed whole, it would be stored ahead of the fast path.
 #[inline(always)]
@@ -63,6 +63,16 @@ fn check_and_start<M: Memory>(
     request.flags |= flags;
     tables.requests.room(Reserve::Operation)?;
     Ok(start(tables, request))
+}
+
+#[inline(never)]
+pub(super) fn flush<M: Memory>(
+    tables: &mut Tables<impl Driver<M>, M>,
+    endpoint: EndpointId,
+) -> Result<RequestId, Error> {
+    let index = tables.find_open(endpoint)?;
+    tables.requests.room(Reserve::Flush)?;
+    Ok(start(tables, Request::new(Kind::Flush, index as u16, 0)))
 }
 
 /// Queues a request for which there is room. One that gets a completion is started at once.

@@ -1,21 +1,23 @@
 //! Everything that a worker holds, and the way from an endpoint's number to its state.
 
+use super::express;
 use crate::bounce::Bounce;
 use crate::collections::{List, Pool, Sequence};
 use crate::config::Config;
 use crate::counters::{Counters, Peaks};
 use crate::driver::LaneId;
-use crate::endpoint::{Endpoint, Inbox, Outbox, Session};
+use crate::endpoint::{Endpoint, Inbox, Log, Outbox, Session};
 use crate::error::{Error, Object};
 use crate::id::EndpointId;
 use crate::journal::Journal;
 use crate::lane::Lane;
+use crate::operation::Operation;
 use crate::protocol::{Peer, Shared};
-use crate::region::Regions;
+use crate::region::{RailSet, Regions};
 use crate::remote::Remotes;
 use crate::request::Requests;
 use crate::roster::{Busy, Restless, Unread};
-use crate::storage::{Storage, cut};
+use crate::storage::{LOGS, Storage, cut};
 use crate::transfer::{Slices, Transfers, Uses};
 
 pub(super) struct Tables<'a, D, M> {
@@ -26,6 +28,9 @@ pub(super) struct Tables<'a, D, M> {
     pub busy: Busy,
     pub restless: Restless,
     pub unread: Unread,
+    /// The first rail that has lanes, or a number that no rail has, and the others.
+    pub first_rail: usize,
+    pub other_rails: RailSet,
 }
 
 impl<'a, D, M> Tables<'a, D, M> {
@@ -44,6 +49,7 @@ impl<'a, D, M> Tables<'a, D, M> {
         }
         let mut endpoints = Pool::new(storage.endpoints, generation);
         for index in 0..endpoints.capacity() {
+            endpoints[index].log = Log::new(cut(&mut storage.logs, limits.lane_depth * LOGS));
             endpoints[index].outbox = Outbox::new(cut(&mut storage.letters, limits.notifications));
             endpoints[index].inbox = Inbox::new(cut(&mut storage.letters, limits.notifications));
         }
@@ -92,6 +98,8 @@ impl<'a, D, M> Tables<'a, D, M> {
             busy: Busy::EMPTY,
             restless: Restless::EMPTY,
             unread: Unread::EMPTY,
+            first_rail: usize::MAX,
+            other_rails: RailSet::EMPTY,
         }
     }
 
@@ -126,6 +134,25 @@ impl<'a, D, M> Tables<'a, D, M> {
         index: u32,
         step: impl FnOnce(&mut Peer<'_, 'a, D, M>) -> T,
     ) -> T {
+        self.spill(index);
+        self.beside_log(index, step)
+    }
+
+    /// Hands the endpoint's log to the general path. Its gate must be reviewed afterwards.
+    #[inline(always)]
+    fn spill(&mut self, index: u32) {
+        if crate::HAS_FAST_PATH && !self.endpoints[index].log.is_empty() {
+            express::spill(&mut self.peer(index));
+        }
+    }
+
+    /// Like [`with_peer`](Self::with_peer), for a step that only ends work which is older than the log's.
+    #[inline(always)]
+    pub fn beside_log<T>(
+        &mut self,
+        index: u32,
+        step: impl FnOnce(&mut Peer<'_, 'a, D, M>) -> T,
+    ) -> T {
         let mut peer = self.peer(index);
         let before = (peer.endpoint.session, peer.endpoint.live);
         let result = step(&mut peer);
@@ -144,7 +171,7 @@ impl<'a, D, M> Tables<'a, D, M> {
 
     fn review(&mut self, index: u32, before: (Session, u64)) {
         let endpoint = &mut self.endpoints[index];
-        endpoint.review();
+        endpoint.review(self.lanes);
         // The peer may be connected first. Its notifications wait until they can be answered.
         let has_unread = endpoint.inbox.has_unread() && endpoint.session != Session::Joining;
         let is_busy = endpoint.needs_service();
@@ -163,6 +190,23 @@ impl<'a, D, M> Tables<'a, D, M> {
     pub fn stir(&mut self, index: u32, step: impl FnOnce(&mut Peer<'_, 'a, D, M>)) {
         self.with_peer(index, step);
         self.restless.add(&mut self.endpoints, index);
+    }
+
+    /// Whether an operation in any log is like that.
+    pub fn has_logged(&self, is_like: impl Fn(Operation) -> bool) -> bool {
+        let is_idle = !crate::HAS_FAST_PATH || self.requests.is_idle();
+        !is_idle
+            && self.endpoints.used().flat_map(|endpoint| endpoint.log.operations()).any(is_like)
+    }
+
+    /// Finds the rails that are worth polling, after lanes have been dealt out or given back.
+    pub fn survey_rails(&mut self) {
+        if crate::HAS_FAST_PATH {
+            let used = self.lanes.iter().filter(|lane| lane.owner.is_some());
+            let mut rails = RailSet::of(used.map(|lane| lane.rail)).iter();
+            self.first_rail = rails.next().unwrap_or(usize::MAX);
+            self.other_rails = RailSet::of(rails.map(|rail| rail as u16));
+        }
     }
 
     /// Frees an endpoint that has ended, unless it has unread notifications.

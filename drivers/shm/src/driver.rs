@@ -39,13 +39,24 @@ impl<M: Memory> Driver<M> for Shm {
         let Some(Lane::Joined(link)) = self.lanes.get_mut(lane.index()) else {
             return Err(Refusal::Full);
         };
-        match link.perform(work, &self.exports) {
+        match link.perform::<M, false>(work, &self.exports) {
             Ok(value) => {
                 self.tally.count(lane, value);
                 Ok(())
             }
             Err(setback) => self.suffer(lane, setback),
         }
+    }
+
+    #[inline(always)]
+    fn is_instant(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn perform(&mut self, lane: LaneId, work: Work<'_, M>) -> Option<u64> {
+        let Some(Lane::Joined(link)) = self.lanes.get_mut(lane.index()) else { return None };
+        link.perform::<M, true>(work, &self.exports).ok().map(|value| value.unwrap_or(0))
     }
 
     #[inline(always)]

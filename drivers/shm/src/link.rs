@@ -87,9 +87,10 @@ impl Link {
         Some(link)
     }
 
-    /// Does one unit of work, and returns what an atomic found.
+    /// Does one unit of work, and returns what an atomic found. If it `IS_HASTY`, a setback changes
+    /// nothing, and may be one that a closer look would overcome.
     #[inline(always)]
-    pub fn perform<M: Memory>(
+    pub fn perform<M: Memory, const IS_HASTY: bool>(
         &mut self,
         work: Work<'_, M>,
         exports: &Exports,
@@ -104,7 +105,7 @@ impl Link {
             Work::WriteInline { memory, offset, length, to } if length as usize == WORD_BYTES => {
                 let mut word = [0; WORD_BYTES];
                 memory.read(offset, &mut word).or(Err(FAULT))?;
-                let to = self.reach(to, length, Rights::WRITE)?;
+                let to = self.reach::<IS_HASTY>(to, length, Rights::WRITE)?;
                 // SAFETY: `reach` found 8 bytes that are mapped for writing.
                 unsafe { copy::store(u64::from_ne_bytes(word), to) };
             }
@@ -112,24 +113,24 @@ impl Link {
                 let mut word = [0; WORD_BYTES];
                 let bytes = word.get_mut(..length as usize).ok_or(FAULT)?;
                 memory.read(offset, bytes).or(Err(FAULT))?;
-                let to = self.reach(to, length, Rights::WRITE)?;
+                let to = self.reach::<IS_HASTY>(to, length, Rights::WRITE)?;
                 // SAFETY: `reach` checked one side, and the other is a slice.
                 unsafe { copy::copy_bytes(bytes.as_ptr(), to, bytes.len()) };
             }
             Work::Write { from, to } => {
-                let to = self.reach(to, from.length, Rights::WRITE)?;
+                let to = self.reach::<IS_HASTY>(to, from.length, Rights::WRITE)?;
                 // SAFETY: both ranges are checked, and the local one is valid while it is registered.
                 unsafe { copy::copy(local(from)?, to, from.length as usize) };
             }
             Work::Read { from, to } => {
-                let from = self.reach(from, to.length, Rights::READ)?;
+                let from = self.reach::<IS_HASTY>(from, to.length, Rights::READ)?;
                 self.settle();
                 // SAFETY: as for a write.
                 unsafe { copy::copy(from, local(to)?, to.length as usize) };
                 return Ok(None);
             }
             Work::Atomic { at, atomic } => {
-                let word = self.reach(at, WORD_BYTES as u32, Rights::ATOMIC)?;
+                let word = self.reach::<IS_HASTY>(at, WORD_BYTES as u32, Rights::ATOMIC)?;
                 if !copy::is_aligned(word) {
                     return Err(Setback::Broken(Cause::RemoteRequest));
                 }
@@ -171,10 +172,16 @@ impl Link {
 
     /// Where a place in the peer's memory is mapped. A link that has failed has no windows.
     #[inline(always)]
-    fn reach(&mut self, target: Target, length: u32, right: Rights) -> Result<*mut u8, Setback> {
+    fn reach<const IS_HASTY: bool>(
+        &mut self,
+        target: Target,
+        length: u32,
+        right: Rights,
+    ) -> Result<*mut u8, Setback> {
         let window = self.windows.find(target.key, &self.directory);
         match window.and_then(|window| window.reach(target, length, right)) {
             Some(place) if !self.mailbox.is_closed_by_peer() => Ok(place),
+            _ if IS_HASTY => Err(FULL),
             _ => self.reach_slowly(target, length, right),
         }
     }

@@ -104,6 +104,16 @@ impl driver::Driver<Bytes> for Rail {
     }
 
     #[inline(always)]
+    fn is_instant(&self) -> bool {
+        matches!(self, Self::Shm(_))
+    }
+
+    #[inline(always)]
+    fn perform(&mut self, lane: LaneId, work: Work<'_, Bytes>) -> Option<u64> {
+        if let Self::Shm(rail) = self { rail.perform(lane, work) } else { None }
+    }
+
+    #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
         match self {
             Self::Mlx5(rail) => driver::Driver::<Bytes>::poll(rail),
