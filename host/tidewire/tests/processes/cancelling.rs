@@ -46,7 +46,9 @@ fn a_cancelled_operation_breaks_the_fence_behind_it_until_it_is_acknowledged() {
     against_each_target(narrow, |origin, _, _, _| {
         origin.local.write(0, &[7]).unwrap();
         let (byte, remote) = (origin.local.slice(0, 1), origin.remote);
-        let [posted, waiting] = [0, 1].map(|at| origin.worker.put(byte, remote.at(at)).unwrap());
+        // On shm, a put would be done at once and leave the lane free.
+        let posted = origin.worker.notify(origin.endpoint, b"").unwrap();
+        let waiting = origin.worker.put(byte, remote.at(1)).unwrap();
         origin.worker.fence(origin.endpoint).unwrap();
         let flag = origin.worker.put(byte, remote.at(2)).unwrap();
         [posted, waiting].into_iter().for_each(|request| origin.worker.cancel(request).unwrap());
@@ -54,7 +56,7 @@ fn a_cancelled_operation_breaks_the_fence_behind_it_until_it_is_acknowledged() {
         assert_eq!(results, [Ok(0), Err(Failure::Cancelled), Err(Failure::FenceBroken)]);
         assert_eq!(origin.flush(), Err(Failure::Cancelled));
         origin.worker.acknowledge(origin.endpoint).unwrap();
-        assert_eq!(origin.fetch(3), Ok(vec![7, 0, 0]));
+        assert_eq!(origin.fetch(3), Ok(vec![0; 3]));
     });
 }
 

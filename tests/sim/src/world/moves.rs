@@ -65,7 +65,8 @@ impl<'a> World<'a> {
             self.progress(node);
             self.nodes[node].take_completions();
         }
-        if self.running().next().is_none() {
+        // A poll moves the network on, and only rails with lanes are polled.
+        if self.running().all(|node| node.worker.vacancy().lanes == node.empty.lanes) {
             network(|network| network.advance());
         }
         let is_heard = |side: SideId| !self.nodes[self.history()[side].node].is_stopped;
