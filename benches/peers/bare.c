@@ -1,5 +1,6 @@
 // The work with no library: stores and memcpy on shared memory, or a TCP socket for each endpoint,
 // whose order is its fence. With BARE_WAIT=block the sockets' calls block, and otherwise they spin.
+// BARE_CALL_KIB caps what one call moves.
 
 #include "contest.h"
 
@@ -13,6 +14,7 @@
 static char *own, *theirs;
 static uint64_t ball;
 static int streams[ENDPOINTS_MAX], wait_flag;
+static size_t call_bytes;
 
 static char *map(int fd) {
   char *memory = mmap(NULL, span, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
@@ -45,30 +47,36 @@ static void connect_streams(void) {
     REQUIRE(!setsockopt(stream, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
   }
   wait_flag = getenv("BARE_WAIT") && !strcmp(getenv("BARE_WAIT"), "block") ? 0 : MSG_DONTWAIT;
+  call_bytes = getenv("BARE_CALL_KIB") ? strtoul(getenv("BARE_CALL_KIB"), NULL, 10) << 10 : SIZE_MAX;
+}
+
+static size_t moved(ssize_t result) {
+  REQUIRE(result > 0 || (result < 0 && errno == EAGAIN));
+  return result > 0 ? result : 0;
 }
 
 static void move(bool sends, void *bytes, size_t length) {
-  for (char *at = bytes, *end = at + length; at < end;) {
-    ssize_t moved = sends ? send(*streams, at, end - at, wait_flag) : recv(*streams, at, end - at, wait_flag);
-    REQUIRE(moved > 0 || (moved < 0 && errno == EAGAIN));
-    at += moved > 0 ? moved : 0;
-  }
+  for (char *at = bytes, *end = at + length; at < end;)
+    at += moved(sends ? send(*streams, at, end - at, wait_flag) : recv(*streams, at, end - at, wait_flag));
 }
 
-static void move_parts(bool sends, int stream, struct iovec *parts, size_t length) {
-  for (struct msghdr rest = {.msg_iov = parts, .msg_iovlen = length}; rest.msg_iovlen;) {
-    ssize_t moved = sends ? sendmsg(stream, &rest, wait_flag) : recvmsg(stream, &rest, wait_flag);
-    REQUIRE(moved > 0 || (moved < 0 && errno == EAGAIN));
-    for (; moved > 0 && (size_t)moved >= rest.msg_iov->iov_len; rest.msg_iovlen--) moved -= rest.msg_iov++->iov_len;
-    if (moved > 0) *rest.msg_iov = (struct iovec){(char *)rest.msg_iov->iov_base + moved, rest.msg_iov->iov_len - moved};
+// Moves `length` blocks from the one at `first` on, in calls of at most `call_bytes`.
+static void move_share(bool sends, int stream, size_t first, size_t length) {
+  struct iovec parts[length];
+  for (size_t done = 0; done < length * size;) {
+    struct msghdr call = {.msg_iov = parts};
+    for (size_t index = done / size, skipped = done % size, room = call_bytes; index < length && room; index++) {
+      size_t bytes = size - skipped < room ? size - skipped : room;
+      parts[call.msg_iovlen++] = (struct iovec){own + (first + index) * stride + skipped, bytes};
+      room -= bytes, skipped = 0;
+    }
+    done += moved(sends ? sendmsg(stream, &call, wait_flag) : recvmsg(stream, &call, wait_flag));
   }
 }
 
 static void move_blocks(bool sends) {
-  struct iovec parts[count];
-  for (size_t index = 0; index < count; index++) parts[index] = (struct iovec){own + index * stride, size};
   for (size_t index = 0, share = count / endpoints; index < endpoints; index++)
-    move_parts(sends, streams[index], parts + index * share, share);
+    move_share(sends, streams[index], index * share, share);
 }
 
 static void throw(uint64_t value) {

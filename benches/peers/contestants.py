@@ -41,7 +41,9 @@ def settings(name: str, work: Work) -> list[str]:
     if name == "Tidewire":
         return [""]
     if name == "bare":
-        return ["BARE_WAIT=spin", "BARE_WAIT=block"] if work.transport == "tcp" else [""]
+        waits = ["BARE_WAIT=spin", "BARE_WAIT=block"] if work.transport == "tcp" else []
+        caps = [f" BARE_CALL_KIB={kib}" for kib in (128, 512, 2048) if work.size > 8]
+        return [wait + cap for wait in waits for cap in ("", *caps)] or [""]
     if name == "Mooncake":
         pools = [f"MC_TCP_ENABLE_CONNECTION_POOL=1 MC_TCP_LANES_PER_PEER={n}" for n in (1, 4, 16)]
         return [f"{pool} {cores}".strip() for pool in ("", *pools) for cores in ("", UNPINNED)]
