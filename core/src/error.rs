@@ -42,6 +42,9 @@ pub enum Error {
     /// The region's owner did not grant this right.
     #[error("the remote region was registered without {0:?}")]
     MissingRight(Rights),
+    /// The local region is [`READ_ONLY`](crate::Traits::READ_ONLY).
+    #[error("the region is read-only: no get, write or peer can change it")]
+    ReadOnly,
     /// Atomics work on words whose address is a multiple of 8.
     #[error("the word at offset {offset} is not aligned to 8 bytes, as an atomic needs")]
     Misaligned {

@@ -20,6 +20,8 @@ flags! {
         const NIC_ONLY = 1 << 2;
         /// Its address means nothing to applications, so look-up by address passes it over.
         const UNPLACED = 1 << 3;
+        /// Nothing may write it, so a get into it is refused, and so is any right but `READ`.
+        const READ_ONLY = 1 << 4;
     }
 }
 
@@ -118,6 +120,10 @@ impl RailSet {
         Self(rails.fold(0, |set, rail| set | 1 << rail))
     }
 
+    pub const fn insert(&mut self, rail: u16) {
+        self.0 |= 1 << rail;
+    }
+
     pub fn contains(self, rail: u16) -> bool {
         self.0.checked_shr(rail.into()).is_some_and(|rest| rest & 1 != 0)
     }
@@ -134,6 +140,35 @@ impl RailSet {
     /// The number of rails up to the last of the set.
     const fn extent(self) -> u16 {
         (u32::BITS - self.0.leading_zeros()) as u16
+    }
+}
+
+/// The rails on which a region has a local key, a remote key too, and a mapping's keys.
+struct KeyedRails {
+    local: RailSet,
+    remote: RailSet,
+    mapped: RailSet,
+}
+
+impl KeyedRails {
+    const NONE: Self =
+        Self { local: RailSet::EMPTY, remote: RailSet::EMPTY, mapped: RailSet::EMPTY };
+
+    /// Notes how a rail reaches the region, and returns its entry in the table of keys.
+    fn add(&mut self, rail: u16, keys: RailKeys) -> Keys {
+        let entry = match keys {
+            RailKeys::None => return Keys::default(),
+            RailKeys::Local(local) => Keys { local, remote: 0 },
+            RailKeys::Device(entry) | RailKeys::Mapped(entry) => {
+                self.remote.insert(rail);
+                entry
+            }
+        };
+        self.local.insert(rail);
+        if matches!(keys, RailKeys::Mapped(_)) {
+            self.mapped.insert(rail);
+        }
+        entry
     }
 }
 
@@ -182,6 +217,12 @@ impl<M> Region<M> {
 
     pub fn has_key(&self, rail: u16) -> bool {
         self.local.contains(rail)
+    }
+
+    /// Whether a get may fill it.
+    #[inline(always)]
+    pub const fn is_writable(&self) -> bool {
+        !self.info.traits.contains(Traits::READ_ONLY)
     }
 
     /// Whether native work on each of `rails` can name it.
@@ -264,17 +305,32 @@ impl<'a, M> Regions<'a, M> {
         &mut self,
         memory: M,
         info: RegionInfo,
-        keys: impl Iterator<Item = RailKeys> + Clone,
+        keys: impl Iterator<Item = RailKeys>,
         secret: u64,
     ) -> Result<RegionId, Error> {
-        let rails_with = |test: fn(RailKeys) -> bool| {
-            RailSet::of(
-                (0..).zip(keys.clone()).filter_map(|(rail, keys)| test(keys).then_some(rail)),
-            )
-        };
-        let local = rails_with(|keys| keys != RailKeys::None);
-        let remote = rails_with(|keys| matches!(keys, RailKeys::Device(_) | RailKeys::Mapped(_)));
-        let mapped = rails_with(|keys| matches!(keys, RailKeys::Mapped(_)));
+        let mut rails = KeyedRails::NONE;
+        let row = self.pool.next_index() as usize * self.rails;
+        // The row is that of the next free slot, so it does no harm if the region is refused.
+        let entries = self.keys.get_mut(row..).unwrap_or_default();
+        for (rail, (entry, keys)) in entries.iter_mut().zip(keys).enumerate() {
+            *entry = rails.add(rail as u16, keys);
+        }
+        self.claim(memory, info, rails, secret)
+    }
+
+    fn claim(
+        &mut self,
+        memory: M,
+        info: RegionInfo,
+        KeyedRails { local, remote, mapped }: KeyedRails,
+        secret: u64,
+    ) -> Result<RegionId, Error> {
+        if self.pool.free() == 0 {
+            return Err(Error::Full(Resource::Regions));
+        }
+        if info.traits.contains(Traits::READ_ONLY) && !Rights::READ.contains(info.rights) {
+            return Err(Error::ReadOnly);
+        }
         require(
             info.address.checked_add(info.length).is_some(),
             "the region runs past the end of the address space",
@@ -287,21 +343,12 @@ impl<'a, M> Regions<'a, M> {
             require(!mapped.contains(rail), "a mapping's atomics belong to the CPU's domain")?;
         }
 
-        let row = self.pool.next_index() as usize * self.rails;
-        let (handle, region) = self.pool.claim().ok_or(Error::Full(Resource::Regions))?;
+        let (handle, region) = self.pool.claim().expect("there is room");
         let has_keys = local != RailSet::EMPTY;
         let is_inline = has_keys && !info.traits.contains(Traits::DEVICE);
         let reach = if is_inline { Reach::Inline(memory) } else { Reach::Apart(memory) };
-
         *region = Region { info, reach, local, remote, mapped, far: RailSet::EMPTY, secret };
         self.on_devices += u16::from(region.wants_nic());
-        for (entry, keys) in self.keys[row..][..self.rails].iter_mut().zip(keys) {
-            *entry = match keys {
-                RailKeys::None => Keys::default(),
-                RailKeys::Local(local) => Keys { local, remote: 0 },
-                RailKeys::Device(keys) | RailKeys::Mapped(keys) => keys,
-            };
-        }
         Ok(RegionId(handle))
     }
 

@@ -30,18 +30,22 @@ pub(crate) struct Import {
 
 impl Import {
     pub const fn slot() -> Slot<Self> {
-        let (info, region) = (RegionInfo::NONE, Ticket { handle: Handle(0), secret: 0 });
-        Slot::new(Self {
+        Slot::new(Self::new(RegionInfo::NONE, Ticket { handle: Handle(0), secret: 0 }, 0))
+    }
+
+    /// A region that no lane reaches yet.
+    pub const fn new(info: RegionInfo, region: Ticket, endpoint: u16) -> Self {
+        Self {
             info,
             region,
-            endpoint: 0,
+            endpoint,
             rails: RailSet::EMPTY,
             far: RailSet::EMPTY,
             is_native: false,
             atomic_lanes: 0,
             express: Rights::empty(),
             first_key: 0,
-        })
+        }
     }
 
     /// Opens the fast path to what the first lane can do natively and in order.

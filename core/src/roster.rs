@@ -46,7 +46,8 @@ impl<const KIND: usize> Roster<KIND> {
         self.list.first()
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "fast-path", inline(always))]
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
     pub fn add(&mut self, endpoints: &mut Pool<Endpoint>, index: u32) {
         if !core::mem::replace(&mut endpoints[index].rosters[KIND].is_listed, true) {
             self.list.push(endpoints, index);

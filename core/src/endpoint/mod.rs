@@ -95,6 +95,8 @@ pub(crate) struct Endpoint<'a> {
     pub outbox: Outbox<'a>,
     pub inbox: Inbox<'a>,
     pub rosters: [Membership; 3],
+    /// Its session and its live lanes as [`take_change`](Self::take_change) last saw them.
+    standing: (Session, u64),
 }
 
 impl<'a> Endpoint<'a> {
@@ -144,6 +146,7 @@ impl<'a> Endpoint<'a> {
             outbox,
             inbox,
             rosters: [Membership::NONE; 3],
+            standing: (session, 0),
         }
     }
 
@@ -195,6 +198,12 @@ impl<'a> Endpoint<'a> {
             || has_mail
             || !self.schedule.is_empty();
         self.session == Session::Closing || self.session.has_lanes() && has_work
+    }
+
+    /// Whether its session or its live lanes have changed since the last call.
+    pub fn take_change(&mut self) -> bool {
+        let standing = (self.session, self.live);
+        core::mem::replace(&mut self.standing, standing) != standing
     }
 
     /// The next request takes the general path, which decides when it may start.

@@ -16,7 +16,7 @@ const FIRST_GENERATION: Sequence = Sequence(u32::MAX);
 const REST_US: u64 = 1_000;
 const REST_DOUBLINGS_MAX: u8 = 10;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 enum Phase {
     /// Closed, with nothing more to do.
     Unused,
@@ -76,8 +76,13 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub const UNUSED: Self = Self::at(Phase::Unused, FIRST_GENERATION, 0);
-    pub const NEW: Self = Self::at(Phase::Resting, FIRST_GENERATION, 0);
+    pub const fn unused() -> Self {
+        Self::at(Phase::Unused, FIRST_GENERATION, 0)
+    }
+
+    pub const fn new() -> Self {
+        Self::at(Phase::Resting, FIRST_GENERATION, 0)
+    }
 
     const fn at(phase: Phase, generation: Sequence, strikes: u8) -> Self {
         Self {
@@ -123,7 +128,7 @@ impl Link {
 
     /// The probe has come back, if one was out.
     pub fn prove(&mut self) {
-        if self.phase == Phase::Proving {
+        if matches!(self.phase, Phase::Proving) {
             (self.phase, self.is_on_probation) = (Phase::Live, false);
         }
     }
@@ -149,7 +154,8 @@ impl Link {
 
     /// Whether the peer has taken too long over the present step.
     pub fn is_overdue(&self, now_us: u64) -> bool {
-        self.phase != Phase::Resting && self.deadline_us.is_some_and(|deadline| deadline <= now_us)
+        !matches!(self.phase, Phase::Resting)
+            && self.deadline_us.is_some_and(|deadline| deadline <= now_us)
     }
 
     /// The lane has finished work, so it is sound.
@@ -164,7 +170,7 @@ impl Link {
         if self.trouble.is_none() || matches!(trouble, Trouble::Broke(_)) {
             self.trouble = Some(trouble);
         }
-        if self.is_live() || self.phase == Phase::Resting {
+        if matches!(self.phase, Phase::Live | Phase::Resting) {
             self.deadline_us = None;
         }
         if matches!(self.phase, Phase::Unproved | Phase::Proving) {
@@ -203,7 +209,7 @@ impl Link {
     /// Takes in how a step went. Returns whether it fits the step that is under way.
     pub fn done(&mut self, outcome: LaneOutcome) -> bool {
         let is_wanted = self.trouble.is_none();
-        if outcome == LaneOutcome::Failed
+        if matches!(outcome, LaneOutcome::Failed)
             && matches!(self.phase, Phase::Opening | Phase::Connecting)
         {
             self.trouble = Some(Trouble::Setup);

@@ -57,7 +57,7 @@ impl<'a> Lane<'a> {
             posted: Ring::new(posted, start),
             awaited: Ring::new(awaited, start),
             owed: Ring::new(owed, start),
-            link: Link::UNUSED,
+            link: Link::unused(),
             meter: Meter::NEW,
             traffic: Traffic::NONE,
             hazards: Hazards::NONE,
@@ -101,8 +101,7 @@ impl<'a> Lane<'a> {
         self.post_inlined(rails, work, fenced, record)
     }
 
-    /// For a caller whose kind of work is fixed: it gets only the driver's code for that kind, and
-    /// needs a frame less.
+    /// For a caller whose kind of work is fixed, which gets only the driver's code for that kind.
     #[inline(always)]
     pub fn post_inlined<M>(
         &mut self,
@@ -114,11 +113,22 @@ impl<'a> Lane<'a> {
         if self.posted.is_full() {
             return Err(Refusal::Full);
         }
-        rails[usize::from(self.rail)]
-            .post(self.id, work, fenced)
+        self.offer(rails, work, fenced)
             .inspect_err(|_| self.is_balking = self.posted.is_empty())?;
         self.posted.push(record);
         Ok(())
+    }
+
+    /// Hands work to the driver, and keeps no record. Firmware has the driver's code only here.
+    #[cfg_attr(feature = "fast-path", inline(always))]
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    pub fn offer<M>(
+        &self,
+        rails: &mut [impl Driver<M>],
+        work: Work<'_, M>,
+        fenced: bool,
+    ) -> Result<(), Refusal> {
+        rails[usize::from(self.rail)].post(self.id, work, fenced)
     }
 
     /// Notes that the work just posted was the application's, of this class. `logged` is the

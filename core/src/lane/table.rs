@@ -20,6 +20,6 @@ pub(crate) fn reserve(lanes: &mut [Lane], owner: u16, wanted: u16) -> Range<u16>
 pub(crate) fn release(lanes: &mut [Lane]) {
     for lane in lanes {
         debug_assert!(lane.link.is_closed() && !lane.is_busy() && lane.owed.is_empty());
-        (lane.owner, lane.link) = (None, super::Link::UNUSED);
+        (lane.owner, lane.link) = (None, super::Link::unused());
     }
 }

@@ -49,13 +49,14 @@ pub(crate) fn leave_queue<D, M>(peer: &mut Peer<D, M>, index: u32) {
 ///
 /// Returns whether this broke fences that were whole: then call [`break_fences`] before posting.
 pub(crate) fn fail<D, M>(peer: &mut Peer<D, M>, index: u32, failure: Failure) -> bool {
+    let is_slice = peer.is_slice(index);
     let (endpoint, request) = (&mut *peer.endpoint, &mut peer.requests.pool[index]);
     let mut is_news = false;
     if request.failure == Some(Failure::Cancelled) {
         request.failure = Failure::graver(request.failure, Some(failure));
     } else if request.failure.is_none() {
         request.failure = Some(failure);
-        if request.kind != Kind::Flush && index >= peer.shared.transfers.slices.capacity() {
+        if request.kind != Kind::Flush && !is_slice {
             is_news = endpoint.order.note_failure(request.epoch);
             if endpoint.ledger.note_failure(request.serial, failure) {
                 peer.shared.swept.get_or_insert(failure);
@@ -96,8 +97,7 @@ pub(crate) fn acknowledge<D, M>(peer: &mut Peer<D, M>) {
     peer.endpoint.order.acknowledge();
     for index in peer.lanes.iter().flat_map(Lane::requests) {
         let request = &peer.requests.pool[index];
-        let is_slice = index < peer.shared.transfers.slices.capacity();
-        if request.failure.is_some() && request.kind != Kind::Flush && !is_slice {
+        if request.failure.is_some() && request.kind != Kind::Flush && !peer.is_slice(index) {
             peer.endpoint.order.note_failure(request.epoch);
         }
     }
@@ -106,7 +106,7 @@ pub(crate) fn acknowledge<D, M>(peer: &mut Peer<D, M>) {
 fn conclude<D, M>(peer: &mut Peer<D, M>, index: u32) {
     peer.endpoint.suspect.take_if(|suspect| suspect.request == index);
     match peer.requests.pool[index].kind {
-        _ if index < peer.shared.transfers.slices.capacity() => batches::end_slice(peer, index),
+        _ if peer.is_slice(index) => batches::end_slice(peer, index),
         kind if kind.is_batch() => batches::end(peer, index),
         kind => {
             if kind == Kind::Flush {

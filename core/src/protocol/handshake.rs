@@ -83,7 +83,7 @@ pub(crate) fn agree<M>(
     for (lane, pair) in lanes.iter_mut().zip(pairs.iter().cycle()) {
         (lane.rail, lane.peer_rail) =
             if is_caller { (pair.caller, pair.callee) } else { (pair.callee, pair.caller) };
-        lane.link = Link::NEW;
+        lane.link = Link::new();
     }
     endpoint.lanes.end = endpoint.lanes.start + terms.lanes;
 

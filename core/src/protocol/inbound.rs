@@ -67,8 +67,7 @@ pub(crate) fn fail_lane<D, M>(
     let oldest = peer.lanes[ordinal].posted.iter().next();
     if cause.blames_work() && oldest.is_some_and(|posted| matches!(posted.role, Role::Nested)) {
         peer.endpoint.nested_faults = peer.endpoint.nested_faults.saturating_add(1);
-        let retries_max = usize::from(peer.shared.config.retries_max) * peer.lanes.len();
-        if cause.is_refusal() || usize::from(peer.endpoint.nested_faults) > retries_max {
+        if cause.is_refusal() || u32::from(peer.endpoint.nested_faults) > peer.retries_max() {
             upkeep::end(peer, Reason::Protocol);
         }
     }

@@ -83,6 +83,19 @@ pub(crate) const fn ensure(condition: bool) -> Result<(), Violation> {
     if condition { Ok(()) } else { Err(Violation) }
 }
 
+impl<D, M> Peer<'_, '_, D, M> {
+    /// How often the same work is tried again.
+    pub fn retries_max(&self) -> u32 {
+        u32::from(self.shared.config.retries_max) * self.lanes.len() as u32
+    }
+
+    /// Whether a request is a slice of a batch.
+    #[inline(always)]
+    pub const fn is_slice(&self, request: u32) -> bool {
+        request < self.shared.transfers.slices.capacity()
+    }
+}
+
 impl<D: Driver<M>, M: Memory> Peer<'_, '_, D, M> {
     /// Does a bounded part of what waits, the peer's work first. Returns whether anything moved,
     /// or may move in the next turn without any event.
@@ -105,6 +118,7 @@ impl<D: Driver<M>, M: Memory> Peer<'_, '_, D, M> {
     }
 
     /// Posts a message that has no payload.
+    #[cfg_attr(not(feature = "fast-path"), inline(always))]
     pub fn say(&mut self, ordinal: usize, header: Header, record: Posted) -> Result<(), Refusal> {
         send(
             &mut self.lanes[ordinal],

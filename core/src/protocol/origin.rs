@@ -151,7 +151,7 @@ fn post_piece<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, index: u32) -> Resu
     let is_striped = !is_last || flags.contains(Flags::POSTED);
     let start = if is_striped { peer.endpoint.next_lane } else { 0 };
 
-    let is_slice = index < peer.shared.transfers.slices.capacity();
+    let is_slice = peer.is_slice(index);
     if is_slice {
         // There was quota when it was cut, but it may have waited since, or be tried again.
         lanes = spread::open_among(peer, lanes, length, Priority::High);

@@ -39,6 +39,9 @@ fn check_transfer<D, M>(
     right: Rights,
 ) -> Result<Request, Error> {
     let near = shared.regions.check(local)?;
+    if kind == Kind::Get && !shared.regions.get(near.0).is_writable() {
+        return Err(Error::ReadOnly);
+    }
     let far = shared.remotes.check(remote, local.length, right)?;
     let import = shared.remotes.get(far.0);
     let mut request = Request::new(kind, import.endpoint, 0);

@@ -80,14 +80,18 @@ impl Wreck {
 fn count_failure<D, M>(peer: &mut Peer<D, M>, ordinal: usize) -> Option<(u32, Failure)> {
     let (lane, pool) = (&peer.lanes[ordinal], &peer.requests.pool);
     let cause = lane.link.fault()?;
-    let transfers = lane.requests().filter(|&index| pool[index].kind.is_transfer());
     let is_older = |one: u32, other: u32| pool[one].serial.is_before(pool[other].serial);
-    let request = transfers.reduce(|one, other| if is_older(other, one) { other } else { one })?;
-    let suspect = &mut peer.endpoint.suspect;
+    let mut oldest = None;
+    for index in lane.requests() {
+        if pool[index].kind.is_transfer() && oldest.is_none_or(|oldest| is_older(index, oldest)) {
+            oldest = Some(index);
+        }
+    }
+    let request = oldest?;
+    let (retries_max, suspect) = (peer.retries_max(), &mut peer.endpoint.suspect);
     suspect.take_if(|suspect| is_older(request, suspect.request));
     let suspect = suspect.get_or_insert(Suspect { request, failures: 0 });
     suspect.failures += u32::from(suspect.request == request);
-    let retries_max = u32::from(peer.shared.config.retries_max) * peer.lanes.len() as u32;
     (suspect.failures > retries_max).then_some((suspect.request, Failure::Device(cause)))
 }
 

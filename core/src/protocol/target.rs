@@ -158,6 +158,7 @@ fn answer<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, ordinal: usize) -> Opti
 
 /// Posts the read or write between the two bounce buffers. Returns what is then left to do, or
 /// `None` if it must wait.
+#[cfg_attr(not(feature = "fast-path"), inline(never))]
 fn start_nested<M: Memory>(
     peer: &mut Peer<impl Driver<M>, M>,
     ordinal: usize,

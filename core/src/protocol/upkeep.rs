@@ -118,12 +118,12 @@ pub(crate) fn prove_lanes<M>(peer: &mut Peer<impl Driver<M>, M>) -> bool {
         if !lane.link.needs_probe() {
             continue;
         }
-        let rail = &mut peer.shared.rails[usize::from(lane.rail)];
         if !peer.endpoint.terms.native.contains(Native::TRANSFERS) {
             // Without a probe of the driver's, having connected must do.
             lane.link.note_probe();
             prove(peer, ordinal);
-        } else if rail.post_and_ring(lane.id, Work::Probe, false).is_ok() {
+        } else if lane.offer(peer.shared.rails, Work::Probe, false).is_ok() {
+            lane.ring(peer.shared.rails);
             lane.link.note_probe();
         } else {
             peer.endpoint.unproved |= 1 << ordinal;
@@ -243,7 +243,11 @@ fn open_if_joined<D, M>(peer: &mut Peer<D, M>) {
 
 /// When the endpoint must be looked at again, if nothing happens before.
 pub(crate) fn deadline_us<D, M>(peer: &Peer<D, M>) -> Option<u64> {
-    let timers =
-        peer.lanes.iter().map(|lane| lane.link.deadline_us()).chain([peer.endpoint.deadline_us]);
-    timers.flatten().min().filter(|_| !peer.endpoint.session.is_over())
+    let timers = peer.lanes.iter().map(|lane| lane.link.deadline_us());
+    timers.fold(peer.endpoint.deadline_us, sooner).filter(|_| !peer.endpoint.session.is_over())
+}
+
+/// The first of two times, either of which may be never.
+pub(crate) fn sooner(one_us: Option<u64>, other_us: Option<u64>) -> Option<u64> {
+    one_us.zip(other_us).map(|(one, other)| one.min(other)).or(one_us).or(other_us)
 }

@@ -148,6 +148,7 @@ pub enum ControlMessage<R> {
 
 impl<'a> ControlMessage<RailOffers<'a>> {
     /// Reads a message that came from a peer.
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
         Some(match reader.get::<u8>()? {
@@ -192,7 +193,7 @@ impl<R: Iterator<Item = RailOffer> + Clone> ControlMessage<R> {
                 out.put(2u8).put(ordinal).put(generation).put(address.len() as u16).bytes(&address)
             }
             Self::Lane { ordinal, generation, news } => out
-                .put(if news == LaneNews::Connected { 3u8 } else { 4 })
+                .put(if matches!(news, LaneNews::Connected) { 3u8 } else { 4 })
                 .put(ordinal)
                 .put(generation),
             Self::Goodbye(reason) => out

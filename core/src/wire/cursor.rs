@@ -18,6 +18,15 @@ impl<'a> Reader<'a> {
     pub fn bytes(&mut self, length: usize) -> Option<&'a [u8]> {
         self.0.split_off(..length)
     }
+
+    /// An integer of up to 8 bytes.
+    #[cfg_attr(feature = "fast-path", inline(always))]
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    fn number(&mut self, length: usize) -> Option<u64> {
+        let mut word = [0; 8];
+        word[..length].copy_from_slice(self.bytes(length)?);
+        Some(u64::from_le_bytes(word))
+    }
 }
 
 /// Appends fields to a buffer that the caller knows to be long enough.
@@ -42,6 +51,12 @@ impl<'a> Writer<'a> {
         self
     }
 
+    #[cfg_attr(feature = "fast-path", inline(always))]
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    fn number(&mut self, value: u64, length: usize) {
+        self.bytes(&value.to_le_bytes()[..length]);
+    }
+
     pub fn finish(self) -> &'a [u8] {
         &self.buffer[..self.length]
     }
@@ -51,11 +66,11 @@ macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Field for $type {
             fn read(reader: &mut Reader) -> Option<Self> {
-                reader.bytes(size_of::<Self>())?.try_into().ok().map(Self::from_le_bytes)
+                reader.number(size_of::<Self>()).map(|value| value as Self)
             }
 
             fn write(self, writer: &mut Writer) {
-                writer.bytes(&self.to_le_bytes());
+                writer.number(self.into(), size_of::<Self>());
             }
         }
     )*};

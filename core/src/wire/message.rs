@@ -80,18 +80,24 @@ pub enum Header {
 
 impl Header {
     /// Reads a header that came from a peer.
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
         Some(match reader.get::<u8>()? {
-            1 => Self::Put(reader.get()?),
-            2 => Self::Get(reader.get()?),
-            3 => Self::Atomic(reader.get()?, Atomic::FetchAdd(reader.get()?)),
-            4 => Self::Atomic(
-                reader.get()?,
-                Atomic::CompareSwap { expected: reader.get()?, desired: reader.get()? },
-            ),
-            5 => Self::Rendezvous(reader.get()?, Direction::Put, reader.get()?),
-            6 => Self::Rendezvous(reader.get()?, Direction::Get, reader.get()?),
+            kind @ 1..=6 => {
+                let access = reader.get()?;
+                match kind {
+                    1 => Self::Put(access),
+                    2 => Self::Get(access),
+                    3 => Self::Atomic(access, Atomic::FetchAdd(reader.get()?)),
+                    4 => Self::Atomic(
+                        access,
+                        Atomic::CompareSwap { expected: reader.get()?, desired: reader.get()? },
+                    ),
+                    5 => Self::Rendezvous(access, Direction::Put, reader.get()?),
+                    _ => Self::Rendezvous(access, Direction::Get, reader.get()?),
+                }
+            }
             7 => Self::Probe,
             8 => Self::Reply {
                 request: reader.get()?,

@@ -41,7 +41,7 @@ impl Chores {
 
     pub fn deadline_us<D, M>(&self, tables: &Tables<D, M>) -> Option<u64> {
         let first_tick_us = (self.stamps != stamps(tables)).then_some(tables.shared.now_us);
-        self.deadline_us.into_iter().chain(self.tick_us.or(first_tick_us)).min()
+        upkeep::sooner(self.deadline_us, self.tick_us.or(first_tick_us))
     }
 
     #[inline(always)]
@@ -77,7 +77,7 @@ impl Chores {
             let (deadline_us, is_draining) = tables.with_peer(index, |peer| {
                 (upkeep::deadline_us(peer), peer.lanes.iter().any(|lane| lane.link.is_draining()))
             });
-            self.deadline_us = self.deadline_us.into_iter().chain(deadline_us).min();
+            self.deadline_us = upkeep::sooner(self.deadline_us, deadline_us);
             if is_draining && !self.is_draining() {
                 self.drain_turns = DRAIN_TURNS_MAX;
             }
@@ -93,7 +93,7 @@ impl Chores {
                 let is_busy = tables.endpoints[index].session != Session::Gone
                     && tables.with_peer(index, upkeep::tick);
                 if is_busy {
-                    tables.restless.add(&mut tables.endpoints, index);
+                    tables.wake(index);
                 }
                 has_work | is_busy
             }),
@@ -111,7 +111,7 @@ impl Chores {
         self.deadline_us = None;
         for index in 0..tables.endpoints.capacity() {
             if tables.endpoints[index].session != Session::Gone {
-                tables.restless.add(&mut tables.endpoints, index);
+                tables.wake(index);
             }
         }
     }
@@ -134,7 +134,7 @@ pub(super) fn begin<M>(
         endpoint.lanes = table::reserve(tables.lanes, index as u16, wanted);
         (endpoint.session, endpoint.peer, endpoint.is_known) = (Session::Calling, callee, true);
     }
-    tables.restless.add(&mut tables.endpoints, index);
+    tables.wake(index);
     Ok(EndpointId(handle))
 }
 

@@ -7,7 +7,7 @@ use crate::driver::{Driver, Native};
 use crate::error::Error;
 use crate::id::{EndpointId, RegionId, RemoteId};
 use crate::lane::Lane;
-use crate::memory::{Memory, RailKeys, Rights};
+use crate::memory::{Memory, RailKeys};
 use crate::region::{AtomicDomain, Entrance, RailSet, RegionInfo};
 use crate::remote::Import;
 use crate::wire::Descriptor;
@@ -91,32 +91,27 @@ pub(super) fn import<D, M>(
         let native = peer.endpoint.terms.native;
         let entrance =
             |lane: &Lane| entrances.clone().nth(lane.peer_rail.into()).unwrap_or(Entrance::Shut);
-        let keys = peer.lanes.iter().filter_map(|lane| Some((lane.rail, entrance(lane).key()?)));
-        let is_keyed = keys.clone().count() == peer.lanes.len();
-        let is_in_domain = |lane: &Lane| {
-            let domain = match entrance(lane) {
-                Entrance::Shut => return false,
-                Entrance::Device(_) | Entrance::FarDevice(_) => AtomicDomain::Rail(lane.peer_rail),
-                Entrance::Mapped(_) => AtomicDomain::Cpu,
+        let mut import = Import::new(info, region, index as u16);
+        import.is_native = native.contains(Native::TRANSFERS);
+        for (ordinal, lane) in peer.lanes.iter().enumerate().rev() {
+            import.rails.insert(lane.rail);
+            let (key, domain) = match entrance(lane) {
+                Entrance::Shut => {
+                    import.is_native = false;
+                    continue;
+                }
+                Entrance::Device(key) => (key, AtomicDomain::Rail(lane.peer_rail)),
+                Entrance::FarDevice(key) => {
+                    import.far.insert(lane.rail);
+                    (key, AtomicDomain::Rail(lane.peer_rail))
+                }
+                Entrance::Mapped(key) => (key, AtomicDomain::Cpu),
             };
-            native.contains(Native::ATOMICS) && info.atomics == domain
-        };
-        let far = peer.lanes.iter().filter(|lane| matches!(entrance(lane), Entrance::FarDevice(_)));
-        let import = Import {
-            info,
-            region,
-            endpoint: index as u16,
-            rails: RailSet::of(peer.lanes.iter().map(|lane| lane.rail)),
-            far: RailSet::of(far.map(|lane| lane.rail)),
-            is_native: is_keyed && native.contains(Native::TRANSFERS),
-            atomic_lanes: peer
-                .lanes
-                .iter()
-                .rev()
-                .fold(0, |mask, lane| mask << 1 | u64::from(is_in_domain(lane))),
-            express: Rights::empty(),
-            first_key: keys.clone().next().map_or(0, |(_, key)| key),
-        };
+            let is_in_domain = native.contains(Native::ATOMICS) && info.atomics == domain;
+            import.atomic_lanes |= u64::from(is_in_domain) << ordinal;
+            import.first_key = key;
+        }
+        let keys = peer.lanes.iter().filter_map(|lane| Some((lane.rail, entrance(lane).key()?)));
         peer.shared.remotes.insert(import.with_express_rights(), keys)
     })
 }

@@ -376,7 +376,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// [`EndpointInfo::pongs`](crate::EndpointInfo::pongs) has reached the number that this returns.
     pub fn ping(&mut self, endpoint: EndpointId) -> Result<u64, Error> {
         let index = self.tables.find_open(endpoint)?;
-        self.tables.restless.add(&mut self.tables.endpoints, index);
+        self.tables.wake(index);
         Ok(self.tables.endpoints[index].watch.ping())
     }
 
@@ -402,13 +402,13 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// When [`chore`](Self::chore) must be called next, if nothing happens before.
     pub fn deadline_us(&self) -> Option<u64> {
         let batch = self.tables.shared.transfers.next_deadline().map(|(at_us, _)| at_us);
-        self.chores.deadline_us(&self.tables).into_iter().chain(batch).min()
+        upkeep::sooner(self.chores.deadline_us(&self.tables), batch)
     }
 
     /// Reports how a [`Chore::Lane`] went.
     pub fn lane_done(&mut self, lane: LaneId, outcome: LaneOutcome) -> Result<(), Error> {
         let fits = self.tables.locate(lane).is_some_and(|(index, ordinal)| {
-            self.tables.restless.add(&mut self.tables.endpoints, index);
+            self.tables.wake(index);
             self.tables.with_peer(index, |peer| peer.lanes[ordinal].link.done(outcome))
         });
         require(fits, "the lane has no such step under way")

@@ -76,6 +76,7 @@ pub(super) fn flush<M: Memory>(
 }
 
 /// Queues a request for which there is room. One that gets a completion is started at once.
+#[inline(always)]
 pub(super) fn start<M: Memory>(
     tables: &mut Tables<impl Driver<M>, M>,
     request: Request,

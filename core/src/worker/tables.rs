@@ -105,21 +105,25 @@ impl<'a, D, M> Tables<'a, D, M> {
 
     #[inline(always)]
     pub fn find(&self, id: EndpointId) -> Result<u32, Error> {
-        let index = self
-            .endpoints
-            .find(id.0)
-            .filter(|&index| self.endpoints[index].session != Session::Gone);
-        index.ok_or(Error::Stale(Object::Endpoint))
+        self.look_up(id).map(|(index, _)| index).ok_or(Error::Stale(Object::Endpoint))
     }
 
     /// Finds an endpoint that takes work.
+    #[inline(always)]
     pub fn find_open(&self, id: EndpointId) -> Result<u32, Error> {
-        let index = self.find(id)?;
-        if self.endpoints[index].session == Session::Open {
-            Ok(index)
-        } else {
-            Err(Error::NotConnected)
+        match self.look_up(id) {
+            Some((index, true)) => Ok(index),
+            Some(_) => Err(Error::NotConnected),
+            None => Err(Error::Stale(Object::Endpoint)),
         }
+    }
+
+    /// An endpoint that has not ended, and whether it is open.
+    #[cfg_attr(feature = "fast-path", inline(always))]
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    fn look_up(&self, id: EndpointId) -> Option<(u32, bool)> {
+        let (index, endpoint) = self.endpoints.look_up(id.0)?;
+        (endpoint.session != Session::Gone).then_some((index, endpoint.session == Session::Open))
     }
 
     /// The endpoint that a lane belongs to, and the lane's ordinal there.
@@ -153,10 +157,8 @@ impl<'a, D, M> Tables<'a, D, M> {
         index: u32,
         step: impl FnOnce(&mut Peer<'_, 'a, D, M>) -> T,
     ) -> T {
-        let mut peer = self.peer(index);
-        let before = (peer.endpoint.session, peer.endpoint.live);
-        let result = step(&mut peer);
-        self.review(index, before);
+        let result = step(&mut self.peer(index));
+        self.review(index);
         result
     }
 
@@ -169,14 +171,15 @@ impl<'a, D, M> Tables<'a, D, M> {
         Peer { id, endpoint, lanes, requests: &mut self.requests, shared: &mut self.shared }
     }
 
-    fn review(&mut self, index: u32, before: (Session, u64)) {
+    fn review(&mut self, index: u32) {
         let endpoint = &mut self.endpoints[index];
         endpoint.review(self.lanes);
+        let has_changed = endpoint.take_change();
         // The peer may be connected first. Its notifications wait until they can be answered.
         let has_unread = endpoint.inbox.has_unread() && endpoint.session != Session::Joining;
         let is_busy = endpoint.needs_service();
-        if before != (endpoint.session, endpoint.live) {
-            self.restless.add(&mut self.endpoints, index);
+        if has_changed {
+            self.wake(index);
         }
         if is_busy {
             self.busy.add(&mut self.endpoints, index);
@@ -189,6 +192,11 @@ impl<'a, D, M> Tables<'a, D, M> {
     /// Like [`with_peer`](Self::with_peer), for a step after which there may be a chore.
     pub fn stir(&mut self, index: u32, step: impl FnOnce(&mut Peer<'_, 'a, D, M>)) {
         self.with_peer(index, step);
+        self.wake(index);
+    }
+
+    /// Notes that an endpoint may have a chore.
+    pub fn wake(&mut self, index: u32) {
         self.restless.add(&mut self.endpoints, index);
     }
 

@@ -50,6 +50,7 @@ pub enum Report {
 }
 
 /// A private copy of an entry.
+#[repr(align(8))]
 pub struct Entry(pub [u8; BYTES]);
 
 impl Entry {
@@ -89,8 +90,10 @@ impl Entry {
         Failure { cause, vendor_code: self.0[VENDOR_CODE_AT] }
     }
 
+    /// Each field is aligned to its size.
+    #[inline(always)]
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
-        core::array::from_fn(|index| self.0[at + index])
+        self.0.as_chunks().0[at / N]
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::cqe::Report;
 use crate::wqe::{self, BLOCKS_MAX, Command, Opcode, SEGMENTS_PER_BLOCK, Segment};
-use crate::{Platform, ReceiveRing, SendRing};
+use crate::{HAS_FAST_PATH, Platform, ReceiveRing, SendRing};
 use core::iter;
 use tidewire_core::driver::{
     Abilities, Cause, Event, LaneId, Native, Payload, Refusal, Span, Target, Work, frame,
@@ -68,7 +68,7 @@ impl Lane {
         let command = |opcode| Command { opcode, fenced };
         match work {
             // This fits a block, which every ring allows for.
-            Work::WriteInline { memory, offset, length: 8, to } => {
+            Work::WriteInline { memory, offset, length: 8, to } if HAS_FAST_PATH => {
                 self.write_inline::<M, 2>(command(Opcode::Write), to, memory, offset, 8)
             }
             Work::WriteInline { length, .. } if length > abilities.inline_bytes_max => {
@@ -99,7 +99,8 @@ impl Lane {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "fast-path", inline(always))]
+    #[cfg_attr(not(feature = "fast-path"), inline(never))]
     fn transfer(
         &mut self,
         command: Command,
@@ -124,7 +125,7 @@ impl Lane {
         offset: u64,
         length: u32,
     ) -> Result<(), Refusal> {
-        if length <= SHORT_BYTES_MAX {
+        if HAS_FAST_PATH && length <= SHORT_BYTES_MAX {
             self.write_inline::<M, 3>(command, to, memory, offset, length)
         } else {
             self.write_inline::<M, BODY_SEGMENTS_MAX>(command, to, memory, offset, length)

@@ -29,6 +29,9 @@
 
 #![cfg_attr(not(any(feature = "dv", test)), no_std)]
 
+/// Whether the shortcuts are taken. Without them, what many paths use is not inlined either.
+const HAS_FAST_PATH: bool = cfg!(feature = "fast-path");
+
 pub mod barrier;
 mod completion;
 mod cqe;

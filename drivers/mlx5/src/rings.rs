@@ -2,7 +2,7 @@
 
 use crate::lane::Lane;
 use crate::table::Table;
-use crate::{CompletionRing, Misfit, Platform, ReceiveRing, SendRing, Slot, wqe};
+use crate::{CompletionRing, HAS_FAST_PATH, Misfit, Platform, ReceiveRing, SendRing, Slot, wqe};
 use core::ops::DerefMut;
 use core::ptr::NonNull;
 use tidewire_core::driver::{
@@ -196,6 +196,9 @@ impl<M: Memory, P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize>
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
+        if !HAS_FAST_PATH {
+            return self.poll_fully();
+        }
         let glance = self.completions.glance();
         if let Some(sent) = glance.sent(&self.platform) {
             let (queue_pair, index, place) = (sent.queue_pair(), sent.index(), sent.place());

@@ -4,6 +4,7 @@ ENTRY(_start)
 SECTIONS {
   .text : { KEEP(*(.text.boot)) *(.text .text.*) } > RAM
   .rodata : { *(.rodata .rodata.* .srodata .srodata.*) } > RAM
+  .addresses : { KEEP(*(.addresses)) } > RAM
   .data : { *(.data .data.* .sdata .sdata.*) } > RAM
   .queues (NOLOAD) : { *(.bss.queues) } > RAM
   .bss (NOLOAD) : { *(.bss .bss.* .sbss .sbss.*) } > RAM

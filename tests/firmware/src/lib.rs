@@ -6,6 +6,8 @@
 #![no_std]
 
 mod engine;
+#[cfg(target_arch = "riscv64")]
+mod millicode;
 mod queues;
 mod ram;
 

@@ -79,6 +79,7 @@ pub(in crate::worker) fn post<M: Memory>(
         Operation::Put(local, _) | Operation::Get(local, _) => {
             let (region_index, region) = need!(Some(shared.regions.look_up(local.region)));
             need!(need!(Some(local.offset.checked_add(length))) <= region.info.length);
+            need!(class == Class::WRITE || region.is_writable());
             if class == Class::WRITE
                 && endpoint.gate.admits_inline(length)
                 && let Some(memory) = region.inline_source()

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use object::{File, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// What is allowed for the frame of `memcpy` and the like, which come compiled and have no record.
+/// What is allowed for the frame of `memcpy` and the like, which have no record unless `core` is built too.
 /// On riscv64 the largest is that of `memmove`.
 const BUILTIN_FRAME_BYTES: u64 = 32;
 

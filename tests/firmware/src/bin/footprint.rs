@@ -6,7 +6,6 @@
 #![no_std]
 #![no_main]
 
-use core::hint::black_box;
 use tidewire_core::{Error, WorkerId};
 use tidewire_firmware::{Engine, Home, LaneQueues, Mlx5, Queues, RailHome, Ram};
 use tidewire_mlx5::Misfit;
@@ -27,9 +26,20 @@ fn start_engine(id: WorkerId, rail: &'static mut Mlx5) -> Result<Engine<Mlx5>, E
     ENGINE.start(id, rail)
 }
 
+#[repr(transparent)]
+struct Address(*const ());
+
+// SAFETY: nothing reads it.
+unsafe impl Sync for Address {}
+
 macro_rules! keep {
     ($owner:ident: $($function:ident)*) => {
-        black_box(const { &[$($owner::$function as *const ()),*] });
+        $({
+            // This table is the method's and not the engine's, so it has a section of its own.
+            #[used]
+            #[unsafe(link_section = ".addresses")]
+            static ADDRESS: Address = Address($owner::$function as *const ());
+        })*
     };
 }
 

@@ -52,6 +52,8 @@ fn a_worker_on_static_storage_connects_to_itself_and_does_work() -> Result<(), E
 
     let (rights, traits, atomics) = (Rights::ATOMIC, Traits::empty(), AtomicDomain::Cpu);
     let info = RegionInfo { address: 0, length: 8, rights, traits, atomics };
+    let sealed = RegionInfo { traits: Traits::READ_ONLY, ..info };
+    assert_eq!(worker.register(Word(Cell::new(0)), sealed, &[]), Err(Error::ReadOnly));
     let region = worker.register(Word(Cell::new(40)), info, &[])?;
     let mut descriptor = [0; descriptor_bytes(1)];
     let remote = worker.import(caller, worker.describe(region, &mut descriptor)?)?;
