@@ -11,6 +11,23 @@ use tidewire_core::memory::{Keys, Rights};
 
 const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
 
+/// What a device may do with registered memory. Plain [`Rights`] convert into this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Access {
+    /// What peers may do. Devices refuse any but `READ` for read-only memory.
+    pub rights: Rights,
+    /// Whether the device may not write it at all, so that pages which cannot be written will do.
+    pub is_read_only: bool,
+    /// Whether writes to it may land out of order, which some machines need for full bandwidth.
+    pub is_relaxed: bool,
+}
+
+impl From<Rights> for Access {
+    fn from(rights: Rights) -> Self {
+        Self { rights, ..Self::default() }
+    }
+}
+
 /// One port of an open device, with its protection domain and its best source address.
 pub struct Device {
     domain: Owned<sys::ibv_pd>,
@@ -70,22 +87,20 @@ impl Device {
         self.attributes.atomic_cap != sys::IBV_ATOMIC_NONE
     }
 
-    /// Pins `length` bytes at `address`, and gives peers `rights` to them. With `relaxed`, writes
-    /// to them may land out of order, which some machines need for full bandwidth.
+    /// Pins `length` bytes at `address`.
     ///
     /// # Safety
     ///
-    /// Until the registration is dropped, the memory must stay allocated, and the device may read
-    /// and write it at any time: nothing may hold a Rust reference to it that this would violate.
+    /// Until the registration is dropped, the memory must stay allocated, and the device may
+    /// access it at any time: nothing may hold a Rust reference to it that this would violate.
     pub unsafe fn register(
         self: &Arc<Self>,
         address: *mut u8,
         length: usize,
-        rights: Rights,
-        relaxed: bool,
+        access: impl Into<Access>,
     ) -> Result<Registration, Error> {
         // SAFETY: the caller's promise.
-        unsafe { self.register_with(address, length, self.access(rights, relaxed)) }
+        unsafe { self.register_with(address, length, self.flags(access.into())) }
     }
 
     /// Like [`register`](Self::register), for the `length` bytes at `offset` in a dma-buf, which the
@@ -96,12 +111,11 @@ impl Device {
         offset: u64,
         length: usize,
         address: u64,
-        rights: Rights,
-        relaxed: bool,
+        access: impl Into<Access>,
     ) -> Result<Registration, Error> {
         let missing = |lacking| Error::NoDmaBuf { device: self.name().into(), lacking };
         let register = sys::register_dma_buf().ok_or_else(|| missing("libibverbs"))?;
-        let (buffer, access) = (buffer.as_raw_fd(), self.access(rights, relaxed) as _);
+        let (buffer, access) = (buffer.as_raw_fd(), self.flags(access.into()) as _);
         // SAFETY: the domain and the descriptor are open, and the call returns a new region or null.
         unsafe {
             self.adopt(length, || register(self.domain(), offset, length, address, buffer, access))
@@ -182,9 +196,10 @@ impl Device {
         &self.attributes
     }
 
-    fn access(&self, rights: Rights, relaxed: bool) -> sys::ibv_access_flags {
-        let order = if relaxed { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 };
-        sys::IBV_ACCESS_LOCAL_WRITE | self.remote_access(rights) | order
+    fn flags(&self, access: Access) -> sys::ibv_access_flags {
+        let local = if access.is_read_only { 0 } else { sys::IBV_ACCESS_LOCAL_WRITE };
+        let order = if access.is_relaxed { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 };
+        local | self.remote_access(access.rights) | order
     }
 
     pub(crate) fn remote_access(&self, rights: Rights) -> sys::ibv_access_flags {

@@ -24,7 +24,7 @@
 //! let mut rail = Verbs::new(&Options { device: "mlx5_0".into(), ..Options::default() })?;
 //! let memory = Vec::leak(vec![0; 4096]).as_mut_ptr();
 //! // SAFETY: the memory is never freed, and no reference to it is left.
-//! let region = unsafe { rail.device().register(memory, 4096, Rights::WRITE, false)? };
+//! let region = unsafe { rail.device().register(memory, 4096, Rights::WRITE)? };
 //!
 //! let address = rail.open(LaneId(0))?;
 //! # let exchange = |address, _| address;
@@ -55,7 +55,7 @@ mod standing;
 pub mod sys;
 mod sysfs;
 
-pub use device::{Device, Registration};
+pub use device::{Access, Device, Registration};
 pub use driver::Verbs;
 pub use error::Error;
 pub use events::PortChange;

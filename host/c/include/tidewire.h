@@ -58,6 +58,10 @@
 // Forbids that, also where it is the default.
 #define TIDEWIRE_REGION_STRICT_ORDERING 4
 
+// Has nothing write it, so that it may be memory which cannot be written. A get into it,
+// `tidewire_region_write` and any right but `TIDEWIRE_RIGHT_READ` give `TIDEWIRE_ERROR_READ_ONLY`.
+#define TIDEWIRE_REGION_READ_ONLY 8
+
 // The memory is some other device's.
 #define TIDEWIRE_DEVICE_OTHER 0
 
@@ -232,6 +236,8 @@ enum tidewire_code_t
   TIDEWIRE_ERROR_NO_REGION = 27,
   // The region is device memory, which needs a NIC or copy hooks.
   TIDEWIRE_ERROR_NEEDS_NIC = 28,
+  // The region is read-only.
+  TIDEWIRE_ERROR_READ_ONLY = 29,
   // The peer refused the key, the range or the right.
   TIDEWIRE_FAILED_WRONG_KEY = 100,
   // The local region could not be read or written.
@@ -709,8 +715,9 @@ tidewire_code_t tidewire_allocate(struct tidewire_engine_t engine,
                                   const struct tidewire_region_options_t *options,
                                   struct tidewire_region_t *region);
 
-// Makes the caller's memory a region. It must stay readable and writable until `release` is called,
-// or else until `tidewire_deregister` or `tidewire_engine_free` has succeeded.
+// Makes the caller's memory a region. It must stay readable, and writable unless it is read-only,
+// until `release` is called, or else until `tidewire_deregister` or `tidewire_engine_free` has
+// succeeded.
 tidewire_code_t tidewire_register(struct tidewire_engine_t engine,
                                   void *memory,
                                   size_t length,

@@ -67,6 +67,8 @@ pub enum tidewire_code_t {
     TIDEWIRE_ERROR_NO_REGION = 27,
     /// The region is device memory, which needs a NIC or copy hooks.
     TIDEWIRE_ERROR_NEEDS_NIC = 28,
+    /// The region is read-only.
+    TIDEWIRE_ERROR_READ_ONLY = 29,
     /// The peer refused the key, the range or the right.
     TIDEWIRE_FAILED_WRONG_KEY = 100,
     /// The local region could not be read or written.
@@ -122,6 +124,7 @@ const MESSAGES: &[(tidewire_code_t, &CStr)] = &[
     (TIDEWIRE_ERROR_OTHER, c"the call failed for a reason that has no code"),
     (TIDEWIRE_ERROR_NO_REGION, c"no region holds the whole range of addresses"),
     (TIDEWIRE_ERROR_NEEDS_NIC, c"the region is device memory, which needs a NIC or copy hooks"),
+    (TIDEWIRE_ERROR_READ_ONLY, c"the region is read-only"),
     (TIDEWIRE_FAILED_WRONG_KEY, c"the peer refused the key, the range or the right"),
     (TIDEWIRE_FAILED_LOCAL_MEMORY, c"the local region could not be read or written"),
     (TIDEWIRE_FAILED_REMOTE_MEMORY, c"the peer could not read or write its region"),

@@ -106,6 +106,7 @@ fn refusal_code(refusal: &Refusal) -> tidewire_code_t {
         Refusal::Stale(_) => TIDEWIRE_ERROR_STALE,
         Refusal::OutOfBounds { .. } => TIDEWIRE_ERROR_OUT_OF_BOUNDS,
         Refusal::MissingRight(_) => TIDEWIRE_ERROR_MISSING_RIGHT,
+        Refusal::ReadOnly => TIDEWIRE_ERROR_READ_ONLY,
         Refusal::Misaligned { .. } => TIDEWIRE_ERROR_MISALIGNED,
         Refusal::AtomicDomain => TIDEWIRE_ERROR_ATOMIC_DOMAIN,
         Refusal::NeedsNic(_) => TIDEWIRE_ERROR_NEEDS_NIC,

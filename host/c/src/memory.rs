@@ -32,6 +32,9 @@ pub const TIDEWIRE_REGION_REVOCABLE: u32 = 1;
 pub const TIDEWIRE_REGION_RELAXED_ORDERING: u32 = 2;
 /// Forbids that, also where it is the default.
 pub const TIDEWIRE_REGION_STRICT_ORDERING: u32 = 4;
+/// Has nothing write it, so that it may be memory which cannot be written. A get into it,
+/// `tidewire_region_write` and any right but `TIDEWIRE_RIGHT_READ` give `TIDEWIRE_ERROR_READ_ONLY`.
+pub const TIDEWIRE_REGION_READ_ONLY: u32 = 8;
 
 /// How a region is registered.
 #[repr(C)]
@@ -89,13 +92,15 @@ unsafe impl Growable for tidewire_copy_hooks_t {}
 impl tidewire_region_options_t {
     fn options(&self) -> Result<RegionOptions> {
         let (relaxed, strict) = (TIDEWIRE_REGION_RELAXED_ORDERING, TIDEWIRE_REGION_STRICT_ORDERING);
-        let has = flags(self.flags, TIDEWIRE_REGION_REVOCABLE | relaxed | strict, "flags")?;
+        let known = TIDEWIRE_REGION_REVOCABLE | relaxed | strict | TIDEWIRE_REGION_READ_ONLY;
+        let has = flags(self.flags, known, "flags")?;
         let pinnings = [Pinning::Auto, Pinning::Always, Pinning::Never];
         let atomics = [Atomics::Auto, Atomics::Cpu, Atomics::Device];
         let options = RegionOptions::new(rights(self.rights)?)
             .pinning(choose(&pinnings, self.pinning, "pinning")?)
             .atomics(choose(&atomics, self.atomics, "atomics")?);
         let options = if has(TIDEWIRE_REGION_REVOCABLE) { options.revocable() } else { options };
+        let options = if has(TIDEWIRE_REGION_READ_ONLY) { options.read_only() } else { options };
         match (has(relaxed), has(strict)) {
             (false, false) => Ok(options),
             (true, true) => Err(Fault::Value("flags", self.flags.into())),
@@ -200,8 +205,9 @@ pub unsafe extern "C" fn tidewire_allocate(
     unsafe { add(engine, options, region, make) }
 }
 
-/// Makes the caller's memory a region. It must stay readable and writable until `release` is called,
-/// or else until `tidewire_deregister` or `tidewire_engine_free` has succeeded.
+/// Makes the caller's memory a region. It must stay readable, and writable unless it is read-only,
+/// until `release` is called, or else until `tidewire_deregister` or `tidewire_engine_free` has
+/// succeeded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_register(
     engine: tidewire_engine_t,
@@ -229,9 +235,8 @@ pub unsafe extern "C" fn tidewire_register_hooks(
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
     unsafe {
-        add(engine, options, region, |engine, owner, _| {
-            let rights = rights(owner.given.rights)?;
-            Ok(engine.register_hooks(Hooks::new(hooks, owner)?, length, rights)?)
+        add(engine, options, region, |engine, owner, options| {
+            Ok(engine.register_hooks(Hooks::new(hooks, owner)?, length, options)?)
         })
     }
 }

@@ -205,6 +205,26 @@ static void the_callers_memory_is_released_once_and_never_after_a_refusal(void) 
   CHECK(vault.releases == 2);
 }
 
+static void constants_can_be_sent_and_never_written(void) {
+  static const char text[1000] = "in pages that cannot be written";
+  rig_t rig = rig_with(NULL);
+  tidewire_region_t fixed;
+  tidewire_request_t request;
+  tidewire_region_options_t options = granting(TIDEWIRE_RIGHT_WRITE);
+  options.flags = TIDEWIRE_REGION_READ_ONLY, options.pinning = TIDEWIRE_PINNING_ALWAYS;
+  GIVES(ERROR_READ_ONLY, tidewire_register(rig.client, (void *)text, sizeof text, &options, &fixed));
+  options.rights = TIDEWIRE_RIGHT_READ;
+  OK(tidewire_register(rig.client, (void *)text, sizeof text, &options, &fixed));
+
+  GIVES(ERROR_READ_ONLY, tidewire_region_write(fixed, 0, "x", 1));
+  GIVES(ERROR_READ_ONLY, tidewire_get(rig.peer, range(fixed, 0, 8), place(rig.remote, 0), &request));
+  SAYS("read-only");
+  OK(tidewire_put(rig.peer, range(fixed, 0, sizeof text), place(rig.remote, 0), NULL));
+  OK(flush(rig.peer));
+  CHECK(!memcmp(rig.theirs, text, sizeof text));
+  rig_free(rig);
+}
+
 static void addresses_lead_to_the_handles_that_hold_them(void) {
   rig_t rig = rig_with(NULL);
   tidewire_range_t from;
@@ -305,6 +325,7 @@ int main(void) {
   RUN(work_behind_a_fence_is_cancelled_without_landing);
   RUN(copy_hooks_serve_peers_and_report_their_errors);
   RUN(the_callers_memory_is_released_once_and_never_after_a_refusal);
+  RUN(constants_can_be_sent_and_never_written);
   RUN(addresses_lead_to_the_handles_that_hold_them);
   RUN(device_memory_goes_through_its_hooks_where_there_is_no_nic);
   RUN(steady_work_allocates_nothing);

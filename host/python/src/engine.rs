@@ -16,8 +16,8 @@ use crate::waiting::block;
 use crate::work::Handle;
 use pyo3::prelude::*;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
-use tidewire::{Local, RemoteId};
+use std::sync::{Arc, Mutex};
+use tidewire::RemoteId;
 
 /// What all objects of an engine share. Any of them keeps the engine running.
 pub struct Home {
@@ -26,8 +26,6 @@ pub struct Home {
     pub names: Mutex<HashMap<String, Arc<tidewire::Region>>>,
     /// Remote regions that were closed while work used them. The next import releases them.
     pub unreleased: Mutex<Vec<(tidewire::Peer, RemoteId)>>,
-    /// The regions that a get by address must not fill, each while its owner lasts.
-    pub read_only: Mutex<Vec<(Local, Weak<Owner>)>>,
 }
 
 /// Moves bytes between its regions and its peers', on 1 to 16 threads that need no GIL.
@@ -55,12 +53,7 @@ impl Engine {
         py.import("tidewire._courier")?.call_method0("start")?;
         let builder = options::builder(settings)?;
         let engine = py.detach(|| builder.build_engine(threads)).or_raise()?;
-        let home = Home {
-            engine,
-            names: Mutex::default(),
-            unreleased: Mutex::default(),
-            read_only: Mutex::default(),
-        };
+        let home = Home { engine, names: Mutex::default(), unreleased: Mutex::default() };
         Ok(Self(Resident::new(Arc::new(home))))
     }
 
@@ -96,12 +89,12 @@ impl Engine {
         rights: u8,
         options: Option<&Keywords>,
     ) -> PyResult<Region> {
-        let (home, Wishes { options, device, .. }) = (self.0.get()?, wishes(rights, options)?);
+        let (home, Wishes { options, device }) = (self.0.get()?, wishes(rights, options)?);
         if device.is_given() {
             return Err(DeviceWishes::misplaced());
         }
         let region = py.detach(|| home.engine.allocate(length, options)).or_raise()?;
-        Ok(Region::new(home, region, false))
+        Ok(Region::new(home, region))
     }
 
     /// Make a contiguous buffer or DLPack tensor a region, without a copy, and keep it alive.
@@ -116,19 +109,23 @@ impl Engine {
         options: Option<&Keywords>,
     ) -> PyResult<Region> {
         let (home, mut wishes, view) = (self.0.get()?, wishes(rights, options)?, View::of(buffer)?);
-        let (range, is_read_only) = (Range(view.contiguous()?), view.is_read_only);
+        let range = Range(view.contiguous()?);
+        if view.is_read_only {
+            wishes.options = wishes.options.read_only();
+        }
         wishes.device.kind = wishes.device.kind.or(view.device);
         // SAFETY: the view keeps the memory in place, and knows whether it can be written.
         unsafe {
             let memory =
                 if view.device.is_some() { range.on_device() } else { Memory::Host(range) };
-            register(buffer.py(), home, memory, is_read_only, Owner::new(view), wishes)
+            register(buffer.py(), home, memory, Owner::new(view), wishes)
         }
     }
 
     /// Make host memory at a raw address a region. A wrong address can crash the process.
     ///
-    /// It must stay readable and writable until `owner` is released, or else until `deregister`.
+    /// It must stay readable, and writable unless `read_only=True`, until `owner` is released, or
+    /// else until `deregister`.
     #[pyo3(signature = (address, length, rights=0, *, owner=None, **options))]
     fn register_pointer(
         &self,
@@ -142,7 +139,7 @@ impl Engine {
         let (wishes, memory) =
             (wishes(rights, options)?, Memory::Host(Range::new(address, length)?));
         // SAFETY: the caller's promise, as with `ctypes`.
-        unsafe { register(py, self.0.get()?, memory, false, Owner::new(owner), wishes) }
+        unsafe { register(py, self.0.get()?, memory, Owner::new(owner), wishes) }
     }
 
     /// Make the memory at a device pointer a region. It must last as for `register_pointer`.
@@ -162,7 +159,7 @@ impl Engine {
     ) -> PyResult<Region> {
         let (wishes, range) = (wishes(rights, options)?, Range::new(address, length)?);
         // SAFETY: the caller's promise, as with `ctypes`.
-        unsafe { register(py, self.0.get()?, range.on_device(), false, Owner::new(owner), wishes) }
+        unsafe { register(py, self.0.get()?, range.on_device(), Owner::new(owner), wishes) }
     }
 
     /// Make part of a dma-buf a region, with the options of `register_device`. `fd` is duplicated.
@@ -186,7 +183,7 @@ impl Engine {
             (wishes(rights, options)?, device::dma_buf(fd, offset, length, address)?);
         let memory = Memory::Device(buffer, address.unwrap_or(offset));
         // SAFETY: the duplicate of the descriptor keeps the memory.
-        unsafe { register(py, self.0.get()?, memory, false, Owner::new(owner), wishes) }
+        unsafe { register(py, self.0.get()?, memory, Owner::new(owner), wishes) }
     }
 
     /// Close a region now, or raise BusyError if this engine's work uses it.

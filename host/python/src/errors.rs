@@ -61,6 +61,7 @@ fn refusal_class(refusal: &Refusal) -> fn(String) -> PyErr {
         Refusal::NotConnected => NotConnectedError::new_err,
         Refusal::OutOfBounds { .. } => OutOfBoundsError::new_err,
         Refusal::MissingRight(_) => MissingRightError::new_err,
+        Refusal::ReadOnly => UnusableBufferError::new_err,
         Refusal::BadDescriptor | Refusal::ForeignDescriptor => DescriptorError::new_err,
         Refusal::Invalid(_) | Refusal::Misaligned { .. } | Refusal::NotificationTooLong { .. } => {
             InvalidError::new_err

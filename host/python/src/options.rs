@@ -115,12 +115,10 @@ fn limits(sizes: HashMap<String, usize>) -> PyResult<Limits> {
     Ok(limits)
 }
 
-/// A region's options, with those that decide what a read-only buffer can do.
+/// A region's options, with those for device memory.
 #[derive(Clone, Copy)]
 pub struct Wishes {
     pub options: RegionOptions,
-    pub rights: Rights,
-    pub pinning: Pinning,
     pub device: DeviceWishes,
 }
 
@@ -128,8 +126,7 @@ pub fn wishes(rights: u8, keywords: Option<&Keywords>) -> PyResult<Wishes> {
     let rights = Rights::from_bits(rights).ok_or_else(|| {
         InvalidError::new_err(format!("rights is {rights}, which is no combination of Rights"))
     })?;
-    let (mut options, mut pinning) = (RegionOptions::new(rights), Pinning::Auto);
-    let mut device = DeviceWishes::default();
+    let (mut options, mut device) = (RegionOptions::new(rights), DeviceWishes::default());
     each(keywords, |name, value| {
         match name {
             "pinning" => {
@@ -138,7 +135,7 @@ pub fn wishes(rights: u8, keywords: Option<&Keywords>) -> PyResult<Wishes> {
                     ("always", Pinning::Always),
                     ("never", Pinning::Never),
                 ];
-                pinning = choice(name, value.extract()?, &all)?;
+                options = options.pinning(choice(name, value.extract()?, &all)?);
             }
             "atomics" => {
                 let all =
@@ -146,12 +143,13 @@ pub fn wishes(rights: u8, keywords: Option<&Keywords>) -> PyResult<Wishes> {
                 options = options.atomics(choice(name, value.extract()?, &all)?);
             }
             "revocable" if value.extract()? => options = options.revocable(),
-            "revocable" => {}
+            "read_only" if value.extract()? => options = options.read_only(),
+            "revocable" | "read_only" => {}
             "relaxed_ordering" => options = options.relaxed_ordering(value.extract()?),
             _ if device.set(name, value)? => {}
             _ => return Err(unknown(name)),
         }
         Ok(())
     })?;
-    Ok(Wishes { options: options.pinning(pinning), rights, pinning, device })
+    Ok(Wishes { options, device })
 }

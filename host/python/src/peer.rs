@@ -210,7 +210,7 @@ impl Peer {
         remote_offset: u64,
         length: Option<u64>,
     ) -> PyResult<Request> {
-        let from = part(local.get().all(false)?, local_offset, length);
+        let from = part(local.get().all()?, local_offset, length);
         let to = remote.id()?.at(remote_offset);
         self.start(|peer| copying(local.py(), from.length, || peer.put(from, to)))
     }
@@ -225,7 +225,7 @@ impl Peer {
         remote_offset: u64,
         length: Option<u64>,
     ) -> PyResult<Request> {
-        let into = part(local.get().all(true)?, local_offset, length);
+        let into = part(local.get().all()?, local_offset, length);
         let from = remote.id()?.at(remote_offset);
         self.start(|peer| copying(local.py(), into.length, || peer.get(into, from)))
     }

@@ -24,7 +24,6 @@ use tidewire::{Error, Local, Object, Refusal};
 pub struct Region {
     held: Resident<Held>,
     all: Local,
-    is_read_only: bool,
 }
 
 struct Held {
@@ -38,15 +37,11 @@ pub fn part(all: Local, offset: u64, length: Option<u64>) -> Local {
     Local { offset, length: length.unwrap_or(all.length.saturating_sub(offset)), ..all }
 }
 
-pub fn read_only(so: &str) -> PyErr {
-    UnusableBufferError::new_err(format!("the buffer is read-only, so {so}"))
-}
-
 impl Region {
-    pub fn new(home: &Arc<Home>, region: tidewire::Region, is_read_only: bool) -> Self {
+    pub fn new(home: &Arc<Home>, region: tidewire::Region) -> Self {
         let all = region.all();
         let held = Held { region: Mutex::new(Some(Arc::new(region))), home: Arc::clone(home) };
-        Self { held: Resident::new(held), all, is_read_only }
+        Self { held: Resident::new(held), all }
     }
 
     pub fn open(&self) -> PyResult<Arc<tidewire::Region>> {
@@ -55,10 +50,7 @@ impl Region {
     }
 
     /// All of it, for a transfer.
-    pub fn all(&self, is_get: bool) -> PyResult<Local> {
-        if is_get && self.is_read_only {
-            return Err(read_only("a get cannot fill it"));
-        }
+    pub fn all(&self) -> PyResult<Local> {
         self.open().map(|_| self.all)
     }
 
@@ -122,9 +114,7 @@ impl Region {
     /// Copy the bytes of a contiguous buffer in.
     fn write(&self, offset: u64, data: &Bound<'_, PyAny>) -> PyResult<()> {
         let (region, view) = (self.open()?, View::of(data)?);
-        if self.is_read_only {
-            return Err(read_only("it cannot be written"));
-        } else if view.device.is_some() {
+        if view.device.is_some() {
             return Err(UnusableBufferError::new_err("the data is on a GPU: copy it to the host"));
         }
         let memory = view.contiguous()?;
@@ -179,11 +169,11 @@ impl Region {
     ) -> PyResult<()> {
         // SAFETY: Python gives a view to fill, which must have no object after an error.
         unsafe { (*view).obj = std::ptr::null_mut() };
-        let (region, is_read_only) = (this.get().open()?, this.get().is_read_only.into());
+        let region = this.get().open()?;
         let start = region.as_ptr().map(|start| start.as_ptr().cast());
         let start =
             start.ok_or_else(|| UnusableBufferError::new_err("the region is on a device"))?;
-        let length = region.length() as isize;
+        let (length, is_read_only) = (region.length() as isize, region.is_read_only().into());
         // SAFETY: the view gets a share of the region, which keeps the memory even if it is closed.
         unsafe {
             if ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, length, is_read_only, flags) != 0

@@ -3,13 +3,13 @@
 use crate::device::DeviceWishes;
 use crate::engine::Home;
 use crate::errors::{InvalidError, OrRaise};
-use crate::mail::{Owner, lock, release_owners};
+use crate::mail::{Owner, release_owners};
 use crate::options::Wishes;
-use crate::region::{Region, read_only};
+use crate::region::Region;
 use pyo3::prelude::*;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use tidewire::{DeviceMemory, Error, Pinning, Rights};
+use tidewire::DeviceMemory;
 
 pub enum Memory {
     Host(Range),
@@ -45,47 +45,28 @@ impl Range {
 
 /// # Safety
 ///
-/// The memory must be readable until `owner` is dropped, and writable unless it `is_read_only`.
+/// The memory must be readable until `owner` is dropped, and writable unless it is wished read-only.
 pub unsafe fn register(
     py: Python<'_>,
     home: &Arc<Home>,
     memory: Memory,
-    is_read_only: bool,
     owner: Owner,
-    wishes: Wishes,
+    Wishes { options, device }: Wishes,
 ) -> PyResult<Region> {
-    let (owner, engine) = (Arc::new(owner), &home.engine);
-    let Wishes { options, rights, pinning, device } = wishes;
-    // SAFETY: the caller's promise. Nothing writes a read-only region: peers get no right to, and
-    // gets, writes and writable views are refused.
-    let on_host =
-        |range: Range, options| unsafe { engine.register(range.0, owner.clone(), options) };
+    let engine = &home.engine;
+    // SAFETY: the caller's promise.
+    let on_host = |range: Range, owner| unsafe { engine.register(range.0, owner, options) };
     let region = match memory {
-        _ if is_read_only && rights.intersects(Rights::WRITE | Rights::ATOMIC) => {
-            Err(read_only("peers cannot have the rights WRITE or ATOMIC"))
+        Memory::Host(_) if device.is_given() => {
+            drop(owner);
+            Err(DeviceWishes::misplaced())
         }
-        Memory::Host(_) if device.is_given() => Err(DeviceWishes::misplaced()),
-        Memory::Host(range) => py
-            .detach(move || match on_host(range, options) {
-                // A device pins for writing, which pages without that permission refuse.
-                Err(Error::Driver(reason)) if is_read_only && pinning == Pinning::Auto => {
-                    tracing::warn!(reason, "a read-only region goes through bounce buffers");
-                    on_host(range, options.pinning(Pinning::Never))
-                }
-                result => result,
-            })
-            .or_raise(),
+        Memory::Host(range) => py.detach(move || on_host(range, owner)).or_raise(),
         Memory::Device(memory, start) => {
-            let memory = device.apply(memory, start).owner(Arc::clone(&owner));
+            let memory = device.apply(memory, start).owner(owner);
             py.detach(|| engine.register_device(memory, options)).or_raise()
         }
     };
-    if is_read_only && let Ok(region) = &region {
-        let mut known = lock(&home.read_only);
-        known.retain(|(_, owner)| owner.strong_count() > 0);
-        known.push((region.all(), Arc::downgrade(&owner)));
-    }
-    drop(owner);
     release_owners(py);
-    Ok(Region::new(home, region?, is_read_only))
+    Ok(Region::new(home, region?))
 }

@@ -3,9 +3,8 @@
 use crate::column::{Column, TASKS_MAX, common_count};
 use crate::engine::Home;
 use crate::errors::{InvalidError, OrRaise};
-use crate::mail::lock;
 use crate::peer::Link;
-use crate::region::{Region, part, read_only};
+use crate::region::{Region, part};
 use crate::remote::RemoteRegion;
 use pyo3::PyTypeCheck;
 use pyo3::exceptions::PyTypeError;
@@ -75,7 +74,7 @@ impl Plan {
         if form == "addresses" {
             return self.add_addresses(link, task, is_get);
         }
-        let locals = self.regions(task, "local", |it: &Bound<Region>| it.get().all(is_get))?;
+        let locals = self.regions(task, "local", |it: &Bound<Region>| it.get().all())?;
         let remotes = self.regions(task, "remote", |it: &Bound<RemoteRegion>| it.get().id())?;
         if form == "blocks" {
             self.add_list(&link.home, task, is_get, &locals, &remotes)
@@ -155,17 +154,11 @@ impl Plan {
             ("length", lengths.count()),
         ])?;
         self.make_room(count.unwrap_or(1))?;
-        let (rights, fixed) = match is_get {
-            true => (Rights::READ, lock(&link.home.read_only).clone()),
-            false => (Rights::WRITE, Vec::new()),
-        };
+        let rights = if is_get { Rights::READ } else { Rights::WRITE };
         for index in 0..count.unwrap_or(1) {
             let length = lengths.at(index);
             let local = link.home.engine.local_at(local.at(index), length).or_raise()?;
             let remote = link.peer.remote_at(remote.at(index), length, rights).or_raise()?;
-            if fixed.iter().any(|(all, _)| all.region == local.region) {
-                return Err(read_only("a get cannot fill it"));
-            }
             self.push(is_get, local, remote);
         }
         Ok(())

@@ -124,6 +124,21 @@ def test_a_read_only_buffer_can_be_sent_and_never_written(pair, wrap):
             call()
 
 
+def test_pages_that_cannot_be_written_are_pinned_and_sent(any_pair):
+    inbox = bytearray(b"\xff" * 4096)
+    local = any_pair.near.register(mmap.mmap(-1, 4096, prot=mmap.PROT_READ), pinning="always")
+    any_pair.peer.submit_batch(tidewire.Put(local, any_pair.target(inbox))).wait(PATIENCE)
+    assert inbox == bytes(4096)
+
+
+def test_any_memory_can_be_declared_read_only(engine):
+    array = np.arange(4, dtype=np.uint8)
+    region = engine.register_pointer(array.ctypes.data, 4, owner=array, read_only=True)
+    with pytest.raises(UnusableBufferError, match="read-only"):
+        region.write(0, b"x")
+    assert (region.read(), memoryview(region).readonly) == (bytes(range(4)), True)
+
+
 def test_a_buffer_cannot_move_until_its_region_is_closed(engine):
     growing, mapping = bytearray(8), mmap.mmap(-1, 4096)
     for buffer, move in [(growing, lambda: growing.append(0)), (mapping, mapping.close)]:

@@ -48,6 +48,7 @@ pub struct RegionOptions {
     pub(crate) atomics: Atomics,
     pub(crate) is_revocable: bool,
     pub(crate) is_relaxed: Option<bool>,
+    pub(crate) is_read_only: bool,
 }
 
 impl RegionOptions {
@@ -59,6 +60,7 @@ impl RegionOptions {
             atomics: Atomics::Auto,
             is_revocable: false,
             is_relaxed: None,
+            is_read_only: false,
         }
     }
 
@@ -84,6 +86,12 @@ impl RegionOptions {
         Self { is_relaxed: Some(is_relaxed), ..self }
     }
 
+    /// Has nothing write it, so that it may be memory which cannot be written. A get into it,
+    /// [`Region::write`] and any right but `READ` are refused as [`Refusal::ReadOnly`].
+    pub const fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
+    }
+
     /// Whether allocated memory is to be such that peers on this machine can map it.
     pub(crate) fn is_mappable(&self) -> bool {
         !self.rights.is_empty() && !self.is_revocable && self.pinning != Pinning::Never
@@ -106,6 +114,7 @@ pub struct Region {
     pub(crate) bytes: Bytes,
     pub(crate) descriptor: Arc<Descriptor>,
     pub(crate) is_pinned: bool,
+    pub(crate) is_read_only: bool,
     pub(crate) dropped: Sender<RegionId>,
     /// The same memory, as an engine's other workers know it.
     pub(crate) twins: Vec<Region>,
@@ -138,6 +147,11 @@ impl Region {
         self.is_pinned
     }
 
+    /// Whether it was registered as [read-only](RegionOptions::read_only).
+    pub const fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
     /// The address of its first byte, by which it can be [looked up](crate::Worker::local_at). Memory
     /// that has only copy hooks has none, nor has a dma-buf that was given none.
     pub fn address(&self) -> Option<u64> {
@@ -159,6 +173,9 @@ impl Region {
     /// Copies bytes in. An aligned 8 bytes are written in one piece.
     #[inline]
     pub fn write(&self, offset: u64, from: &[u8]) -> Result<()> {
+        if self.is_read_only {
+            return Err(Refusal::ReadOnly.into());
+        }
         self.check(offset, from.len())?;
         self.bytes.try_write(offset, from).map_err(|cause| Error::system("write the region", cause))
     }

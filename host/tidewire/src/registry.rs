@@ -16,6 +16,7 @@ use std::sync::{Arc, Weak};
 use tidewire_core::driver::{Driver, Native};
 use tidewire_core::memory::RailKeys;
 use tidewire_core::{AtomicDomain, RAILS_MAX, RegionId, RegionInfo, Traits, descriptor_bytes};
+use tidewire_verbs::Access;
 
 pub(crate) struct Registry {
     pins: HashMap<RegionId, Vec<Pin>>,
@@ -69,6 +70,7 @@ impl Registry {
         traits.set(Traits::RELAXED, is_pinned && options.is_relaxed == Some(true));
         traits.set(Traits::DEVICE, bytes.placement().is_some());
         traits.set(Traits::NIC_ONLY, bytes.is_nic_only());
+        traits.set(Traits::READ_ONLY, options.is_read_only);
         traits.set(Traits::UNPLACED, bytes.address().is_none());
         let info = RegionInfo {
             address: bytes.placement().map(Placement::nic_address).or(bytes.address()).unwrap_or(0),
@@ -91,6 +93,7 @@ impl Registry {
             bytes,
             descriptor,
             is_pinned,
+            is_read_only: options.is_read_only,
             dropped: self.dropped.0.clone(),
             twins: Vec::new(),
         })
@@ -173,8 +176,11 @@ impl Registry {
     }
 }
 
-/// Settles what the options leave open for device memory.
+/// Checks the options before anything is pinned, and settles what they leave open for device memory.
 fn fit(mut options: RegionOptions, bytes: &Bytes, rails: &[Rail]) -> Result<RegionOptions> {
+    if options.is_read_only && !Rights::READ.contains(options.rights) {
+        return Err(Refusal::ReadOnly.into());
+    }
     if bytes.placement().is_some() {
         options.is_relaxed.get_or_insert(true);
     }
@@ -225,7 +231,9 @@ fn pin(
             return Ok(Pin::None);
         }
         let denied = if atomic_rail == Some(index) { Rights::empty() } else { Rights::ATOMIC };
-        rail.pin(bytes, options.rights - denied, options.is_relaxed == Some(true))
+        let RegionOptions { rights, is_read_only, is_relaxed, .. } = options;
+        let is_relaxed = is_relaxed == Some(true);
+        rail.pin(bytes, Access { rights: rights - denied, is_read_only, is_relaxed })
     });
     match pins.collect() {
         Err(PinError { reason, is_avoidable: true }) if options.pinning == Pinning::Auto => {

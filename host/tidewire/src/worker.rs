@@ -140,9 +140,10 @@ impl Worker {
     ///
     /// # Safety
     ///
-    /// The memory must be readable and writable until `owner` is dropped, or else until the region
-    /// has been dropped after a successful [`deregister`](Self::deregister). Until then it may be
-    /// read and written at any time, so nothing may hold a Rust reference that this would violate.
+    /// The memory must be readable, and writable unless it is [read-only](RegionOptions::read_only),
+    /// until `owner` is dropped, or else until the region has been dropped after a successful
+    /// [`deregister`](Self::deregister). Until then it may be so accessed at any time, and nothing may
+    /// hold a Rust reference that this would violate.
     pub unsafe fn register(
         &mut self,
         memory: NonNull<[u8]>,
@@ -159,9 +160,9 @@ impl Worker {
         &mut self,
         hooks: impl CopyHooks,
         length: u64,
-        rights: Rights,
+        options: impl Into<RegionOptions>,
     ) -> Result<Region> {
-        let options = RegionOptions::new(rights).pinning(Pinning::Never);
+        let options = options.into().pinning(Pinning::Never);
         self.registry.register(&mut self.core, Bytes::behind(hooks, length), options)
     }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tidewire_conformance::{HeapMemory, Rig, Side};
 use tidewire_core::driver::{Driver, Event, LaneId, Payload, Setup, Span, Target, Work};
 use tidewire_core::memory::Rights;
-use tidewire_verbs::{Device, Error, Options, PortChange, Registration, Verbs};
+use tidewire_verbs::{Access, Device, Error, Options, PortChange, Registration, Verbs};
 
 /// How long a test waits before it calls something lost.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -143,7 +143,7 @@ impl<Near: Rail, Far: Rail> Rig for Pair<Near, Far> {
     ) -> tidewire_conformance::Registration<Registration> {
         let device = if side == Side::Near { self.near.device() } else { self.far.device() };
         // SAFETY: the suite drops the guard before the memory, which is never lent out.
-        let guard = unsafe { device.register(memory.as_ptr(), memory.length(), rights, false) };
+        let guard = unsafe { device.register(memory.as_ptr(), memory.length(), rights) };
         let guard = guard.unwrap();
         tidewire_conformance::Registration { address: memory.address(), keys: guard.keys(), guard }
     }
@@ -158,8 +158,9 @@ pub struct Page {
 impl Page {
     pub fn new(device: &Arc<Device>) -> Self {
         let memory = HeapMemory::new(4096);
+        let relaxed = Access { is_relaxed: true, ..Rights::all().into() };
         // SAFETY: the registration is dropped first, and the memory is never lent out.
-        let registration = unsafe { device.register(memory.as_ptr(), 4096, Rights::all(), true) };
+        let registration = unsafe { device.register(memory.as_ptr(), 4096, relaxed) };
         Self { registration: registration.unwrap(), memory }
     }
 

@@ -33,6 +33,7 @@ class _RegionOptions(TypedDict, total=False):
     pinning: Literal["auto", "always", "never"]
     atomics: Literal["auto", "cpu", "device"]
     revocable: bool
+    read_only: bool
     relaxed_ordering: bool | None
 
 class _DeviceOptions(_RegionOptions, total=False):

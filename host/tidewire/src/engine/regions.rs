@@ -4,7 +4,7 @@ use super::Engine;
 use crate::memory::Bytes;
 use crate::{
     CopyHooks, Descriptor, DeviceMemory, Error, Local, Object, Pinning, Refusal, Region,
-    RegionOptions, Result, Rights, Worker,
+    RegionOptions, Result, Worker,
 };
 use std::any::Any;
 use std::ptr::NonNull;
@@ -45,10 +45,11 @@ impl Engine {
         &self,
         hooks: impl CopyHooks,
         length: u64,
-        rights: Rights,
+        options: impl Into<RegionOptions>,
     ) -> Result<Region> {
-        let first = self.with_worker(0, |worker| worker.register_hooks(hooks, length, rights))?;
-        self.spread(first, rights.into())
+        let options = options.into();
+        let first = self.with_worker(0, |worker| worker.register_hooks(hooks, length, options))?;
+        self.spread(first, options)
     }
 
     /// Makes a region of device memory. Its owner is dropped as that of [`register`](Self::register) is.

@@ -43,8 +43,8 @@ unsafe impl Sync for Shared {}
 impl Shared {
     /// # Safety
     ///
-    /// The bytes must be readable and writable while any clone is used, and nothing may hold a
-    /// Rust reference to them that a concurrent read or write would violate.
+    /// The bytes must be readable while any clone is used, and writable unless none of them writes.
+    /// Nothing may hold a Rust reference to them that a concurrent read or write would violate.
     pub unsafe fn new(
         start: NonNull<u8>,
         length: usize,

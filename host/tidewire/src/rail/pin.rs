@@ -2,13 +2,12 @@
 
 use super::Rail;
 use super::loopback::Process;
-use crate::Rights;
 use crate::memory::{Bytes, Placement};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use tidewire_core::memory::{Keys, RailKeys};
 use tidewire_loopback::{PortId, Share};
-use tidewire_verbs::Device;
+use tidewire_verbs::{Access, Device};
 
 /// Keeps the memory alive for as long as the rail can reach it.
 pub(crate) enum Pin {
@@ -39,11 +38,11 @@ impl Rail {
         }
     }
 
-    /// `rights` and `is_relaxed` are for a device. Shared pages have their own rights.
-    pub fn pin(&self, bytes: &Bytes, rights: Rights, is_relaxed: bool) -> Result<Pin, PinError> {
+    /// `access` is for a device. Shared pages have their own rights.
+    pub fn pin(&self, bytes: &Bytes, access: Access) -> Result<Pin, PinError> {
         let refusal = |reason: String| PinError { reason, is_avoidable: false };
         if let (Some(placement), Some(device)) = (bytes.placement(), self.device()) {
-            return pin_device_memory(device, bytes, placement, rights, is_relaxed);
+            return pin_device_memory(device, bytes, placement, access);
         }
         let (Some(start), length) = (bytes.start(), bytes.length()) else { return Ok(Pin::None) };
         let device = match self {
@@ -65,6 +64,7 @@ impl Rail {
             }
             Self::Loopback(port) => {
                 let (id, address) = (port.id(), start.addr().get() as u64);
+                let Access { rights, is_relaxed, .. } = access;
                 let keys = Process.with(|network| {
                     network.register(id, bytes.clone(), address, length, rights, is_relaxed)
                 });
@@ -75,7 +75,7 @@ impl Rail {
         };
         // SAFETY: the pin holds a clone of `bytes` until the registration has ended, and `Bytes`
         // makes no reference that a device's access would violate.
-        match unsafe { device.register(start.as_ptr(), length as usize, rights, is_relaxed) } {
+        match unsafe { device.register(start.as_ptr(), length as usize, access) } {
             Ok(registration) => Ok(Pin::Device(Some((registration, bytes.clone())))),
             Err(error) => {
                 Err(PinError { reason: error.to_string(), is_avoidable: error.is_locked_memory() })
@@ -95,19 +95,18 @@ fn pin_device_memory(
     device: &Arc<Device>,
     bytes: &Bytes,
     placement: &Placement,
-    rights: Rights,
-    is_relaxed: bool,
+    access: Access,
 ) -> Result<Pin, PinError> {
     let (address, length) = (placement.nic_address(), bytes.length() as usize);
     let registration = match &placement.buffer {
         Some((buffer, offset)) => {
-            device.register_dma_buf(buffer.as_fd(), *offset, length, address, rights, is_relaxed)
+            device.register_dma_buf(buffer.as_fd(), *offset, length, address, access)
         }
         // SAFETY: promised to `DeviceMemory::pointer` for as long as its owner lives, which the pin
         // keeps alive through a clone of `bytes`.
         None => unsafe {
             let start = std::ptr::with_exposed_provenance_mut(address as usize);
-            device.register(start, length, rights, is_relaxed)
+            device.register(start, length, access)
         },
     };
     registration.map(|registration| Pin::Device(Some((registration, bytes.clone())))).map_err(

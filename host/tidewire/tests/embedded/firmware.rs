@@ -192,8 +192,7 @@ fn pin(
 ) -> RegionId {
     let device = control_processor.device();
     // SAFETY: the memory is kept beside its registration, and is dropped after it.
-    let registration =
-        unsafe { device.register(memory.as_ptr(), memory.length(), Rights::all(), false) };
+    let registration = unsafe { device.register(memory.as_ptr(), memory.length(), Rights::all()) };
     let registration = registration.unwrap();
     let keys = registration.keys();
     registrations.push((registration, memory.clone()));
