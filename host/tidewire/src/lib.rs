@@ -27,6 +27,7 @@
 //! ```
 //!
 //! An [`Engine`] does the same for programs with threads or futures, and makes progress by itself.
+//! The ranks of a job form a [`Group`] of those, and share [`Window`]s and [`Fields`].
 //!
 //! The protocol is all in `tidewire-core`. This crate gives it memory, drivers and a control channel.
 
@@ -38,12 +39,15 @@ mod control;
 mod descriptor;
 mod engine;
 mod error;
+mod field;
+mod group;
 mod journal;
 mod memory;
 mod owned;
 mod rail;
 mod region;
 mod registry;
+mod window;
 mod worker;
 
 pub use address::Address;
@@ -55,6 +59,10 @@ pub use control::{Answer, Lookup, NAME_BYTES_MAX};
 pub use descriptor::Descriptor;
 pub use engine::{Batch, Engine, FlushAll, Notice, Peer, Request, THREADS_MAX};
 pub use error::{Error, Result};
+pub use field::{Diagnostics, Field, Fields, Outcome, Policy, Reading, WRITE_ID_MAX};
+pub use group::{
+    Group, GroupBuilder, GroupError, RANKS_MAX, Segment, WaitHook, apportion, overlap, partition,
+};
 pub use memory::{CopyHooks, DeviceKind, DeviceMemory, PciAddress};
 pub use rail::*;
 pub use region::{Atomics, Pinning, Region, RegionOptions};
@@ -65,4 +73,5 @@ pub use tidewire_core::{
     Local, NOTIFICATION_BYTES_MAX, Notification, Object, Operation, Reason, Remote, RemoteId,
     RequestId, Resource, WorkerId,
 };
+pub use window::{LockMode, Window};
 pub use worker::Worker;

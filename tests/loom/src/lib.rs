@@ -32,7 +32,7 @@ mod sync {
 
 use device::{Device, Fake, LETTER, Outcome};
 use loom::thread::{self, JoinHandle};
-use station::{Closed, Waiter};
+use station::{Closed, Started, Waiter};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
@@ -75,6 +75,19 @@ impl Rig {
     fn start(&self, key: u8) -> Result<u8, Closed> {
         self.station.start(|fake| Ok(fake.submit(key)))
     }
+}
+
+#[test]
+fn work_that_does_not_end_at_once_wakes_the_progress_thread() {
+    model(|rig| {
+        let perform = |submit: fn(&mut Fake) -> Started<(), u8>| {
+            rig.station.perform(|fake| Ok::<_, Closed>(submit(fake))).unwrap()
+        };
+        assert!(matches!(perform(|_| Started::Ended(())), Started::Ended(())));
+        assert!(matches!(perform(|fake| Started::Pending(fake.submit(1))), Started::Pending(1)));
+        rig.device.finish(1);
+        assert_eq!(until(|waker| rig.station.outcome(1, Waiter::Owner(waker))), Ok(Outcome::Done));
+    });
 }
 
 #[test]

@@ -23,7 +23,12 @@ impl Ticket {
         station: &Arc<Station>,
         submit: impl FnOnce(&mut Shard) -> Result<Work>,
     ) -> Result<Self> {
-        Ok(Self { work: station.start(submit)?, station: Arc::clone(station), is_detached: false })
+        Ok(Self::new(station, station.start(submit)?))
+    }
+
+    /// For work to which the station has just given a ticket.
+    pub fn new(station: &Arc<Station>, work: Work) -> Self {
+        Self { station: Arc::clone(station), work, is_detached: false }
     }
 
     fn outcome(&self, waiter: Waiter) -> Result<Option<u64>> {

@@ -12,6 +12,8 @@ mod wait;
 pub use handles::{Batch, FlushAll, Request};
 pub use peer::{Notice, Peer};
 
+pub(crate) use station::Started;
+
 use crate::{
     Address, Builder, Counters, EndpointId, Error, Event, Object, Peaks, RailCounters, RailInfo,
     Refusal, Result, Worker,

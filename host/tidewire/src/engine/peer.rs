@@ -2,7 +2,7 @@
 
 use super::handles::{Batch, Request, Ticket};
 use super::shard::{CONTROL, Shard, Station, Work};
-use super::station::Waiter;
+use super::station::{Started, Waiter};
 use super::translation;
 use super::wait::{block, until};
 use crate::worker::ask_until_published;
@@ -209,6 +209,22 @@ impl Peer {
 }
 
 impl Peer {
+    /// Submits an operation. On mapped memory it has then ended, and no other thread has woken.
+    #[inline]
+    pub(crate) fn perform(&self, operation: Operation) -> Result<Started<u64, Request>> {
+        let started = self.station.perform(|Shard { worker, .. }| -> Result<_> {
+            let request = worker.submit(translation::operation(worker, operation))?;
+            Ok(match worker.completion_of(request)? {
+                Some(completion) => Started::Ended(completion.result?),
+                None => Started::Pending(Work::Request(request)),
+            })
+        });
+        Ok(match started? {
+            Started::Ended(value) => Started::Ended(value),
+            Started::Pending(work) => Started::Pending(Request(Ticket::new(&self.station, work))),
+        })
+    }
+
     fn feed<T>(&self, act: impl FnOnce(&mut Worker) -> Result<T>) -> Result<T> {
         self.station.feed(|shard| act(&mut shard.worker))?
     }

@@ -64,6 +64,12 @@ pub enum Waiter<'a> {
     Other(u64, &'a Waker),
 }
 
+/// Work that has just been submitted.
+pub enum Started<O, K> {
+    Ended(O),
+    Pending(K),
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Topic<K> {
     Work(K),
@@ -179,12 +185,30 @@ impl<M: Machine, B: Bell> Station<M, B> {
         submit: impl FnOnce(&mut M) -> Result<M::Key, E>,
     ) -> Result<M::Key, E> {
         self.visit(|state| {
-            if state.tickets.len() == state.tickets_max && !state.is_stopped {
-                return Err(Closed::Full.into());
-            }
+            state.check_room()?;
             let key = submit(state.feed()?)?;
             state.tickets.insert(key, Ticket::Pending(None));
             Ok(key)
+        })
+    }
+
+    /// Like [`start`](Self::start), for work that may end as it is submitted. Such work must leave the
+    /// machine armed: it takes no ticket, and the progress thread sleeps on.
+    #[inline]
+    pub fn perform<T, E: From<Closed>>(
+        &self,
+        submit: impl FnOnce(&mut M) -> Result<Started<T, M::Key>, E>,
+    ) -> Result<Started<T, M::Key>, E> {
+        self.visit(|state| {
+            state.check_room()?;
+            let started = submit(&mut state.machine);
+            if !matches!(started, Ok(Started::Ended(_))) {
+                state.feed()?;
+            }
+            if let Ok(Started::Pending(key)) = started {
+                state.tickets.insert(key, Ticket::Pending(None));
+            }
+            started
         })
     }
 
@@ -338,6 +362,14 @@ impl<M: Machine> State<M> {
         self.is_fed = true;
         self.disturb();
         Ok(&mut self.machine)
+    }
+
+    fn check_room(&self) -> Result<(), Closed> {
+        match self.is_stopped {
+            true => Err(Closed::Stopped),
+            false if self.tickets.len() == self.tickets_max => Err(Closed::Full),
+            false => Ok(()),
+        }
     }
 
     /// A caller touches the machine, which may then not be armed any more.

@@ -1,0 +1,169 @@
+//! From what every rank has declared to where everything lies. All ranks work out the same plan, and
+//! so find the same faults in it.
+
+use super::Field;
+use super::slots::{self, slots_for};
+use crate::group::{GroupError, Owners, Packer, Result, Unpacker, check_items, starts};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// The most bytes of a field.
+const BYTES_MAX: usize = 1 << 40;
+/// Words and slots begin on cache lines.
+const LINE_BYTES: u64 = 64;
+const HEADER_BYTES: u64 = (8 * slots::WORDS as u64).next_multiple_of(LINE_BYTES);
+
+/// What a rank tells the others of one of its fields.
+pub(super) struct Claim {
+    name: String,
+    /// Why it cannot be served, or empty.
+    fault: String,
+    /// A digest of the sizes.
+    shape: Vec<u8>,
+    writes: Range<usize>,
+    write_bytes: u64,
+    reads: Range<usize>,
+    team: Option<u64>,
+}
+
+impl Claim {
+    pub fn pack(packer: Packer, field: &Field) -> Packer {
+        let (write_bytes, fault) = check(field).map_or_else(|it| (0, it), |it| (it, String::new()));
+        let sizes = field.sizes.iter().chain([&field.element_bytes]);
+        let shape =
+            sizes.fold(Sha256::new(), |hash, &it| hash.chain_update((it as u64).to_le_bytes()));
+        let [writes, reads] =
+            [&field.writes, &field.reads].map(|it| it.clone().unwrap_or_default());
+        let packer = packer.bytes(&field.name).bytes(fault).bytes(shape.finalize());
+        let numbers = [writes.start, writes.end, write_bytes, reads.start, reads.end];
+        let team = field.team.map_or(0, |team| u64::from(team) + 1);
+        numbers.into_iter().fold(packer, Packer::count).number(team)
+    }
+
+    pub fn unpack(it: &mut Unpacker) -> Option<Self> {
+        Some(Self {
+            name: it.text()?,
+            fault: it.text()?,
+            shape: it.bytes()?.into(),
+            writes: it.count()?..it.count()?,
+            write_bytes: it.number().filter(|&bytes| bytes <= BYTES_MAX as u64)?,
+            reads: it.count()?..it.count()?,
+            team: it.number()?.checked_sub(1),
+        })
+    }
+}
+
+/// Returns how many bytes the rank writes.
+fn check(field: &Field) -> std::result::Result<usize, String> {
+    let starts = starts(&field.sizes)?;
+    if starts[field.sizes.len()].saturating_mul(field.element_bytes) > BYTES_MAX {
+        return Err("it has more than 2^40 bytes".into());
+    }
+    let bytes = |items: &Range<usize>| {
+        check_items(items, field.sizes.len())
+            .map(|()| (starts[items.end] - starts[items.start]) * field.element_bytes)
+    };
+    match field.reads.as_ref().map(bytes).transpose()? {
+        Some(0) => Err("it reads nothing, as when a group has more ranks than items".into()),
+        None if field.team.is_some() => Err("it is in a team, but does not read".into()),
+        _ => field.writes.as_ref().map_or(Ok(0), bytes),
+    }
+}
+
+/// A writer's words and slots in its region.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Shelf {
+    pub offset: u64,
+    pub slots: usize,
+    pub slot_bytes: u64,
+}
+
+impl Shelf {
+    pub const fn slot_offset(&self, slot: usize) -> u64 {
+        let slots_bytes = slot as u64 * self.slot_bytes.next_multiple_of(LINE_BYTES);
+        self.offset.saturating_add(HEADER_BYTES + slots_bytes)
+    }
+}
+
+/// One field on all ranks.
+pub(super) struct Layout {
+    /// Each rank's items, and its shelf if it has any.
+    pub owned: Vec<Range<usize>>,
+    pub shelves: Vec<Shelf>,
+    /// The ranks of each team, with the offsets of their tables of votes.
+    pub teams: BTreeMap<u64, Vec<(usize, u64)>>,
+}
+
+pub(super) struct Plan {
+    pub layouts: BTreeMap<String, Layout>,
+    /// The length of each rank's region.
+    pub lengths: Vec<u64>,
+}
+
+impl Plan {
+    /// `names` has the number by which errors call each rank.
+    pub fn new(claims: &[Vec<Claim>], names: &[usize]) -> Result<Self> {
+        let mut fields: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (rank, claims) in claims.iter().enumerate() {
+            claims.iter().for_each(|it| fields.entry(&it.name).or_default().push((rank, it)));
+        }
+        let mut plan = Self { layouts: BTreeMap::new(), lengths: vec![0; claims.len()] };
+        for (field, claims) in fields {
+            let layout = compare(&claims, names).and_then(|()| plan.lay_out(&claims, names));
+            let fault = |reason| GroupError::Layout { field: field.clone(), reason };
+            plan.layouts.insert(field.clone(), layout.map_err(fault)?);
+        }
+        Ok(plan)
+    }
+
+    fn lay_out(
+        &mut self,
+        claims: &[(usize, &Claim)],
+        names: &[usize],
+    ) -> std::result::Result<Layout, String> {
+        let ranks = self.lengths.len();
+        let (mut owned, mut readers) = (vec![0..0; ranks], vec![0; ranks]);
+        claims.iter().for_each(|(rank, claim)| owned[*rank] = claim.writes.clone());
+        let owners = Owners::new(&owned, |rank| names[rank])?;
+        let mut teams: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &(rank, claim) in claims {
+            let runs = owners.cover(&claim.reads);
+            let runs = runs.map_err(|gap| format!("{gap}, which rank {} reads", names[rank]))?;
+            runs.into_iter().for_each(|(writer, _)| readers[writer] += 1);
+            claim.team.into_iter().for_each(|team| teams.entry(team).or_default().push((rank, 0)));
+        }
+
+        let mut shelves = vec![Shelf::default(); ranks];
+        for &(rank, claim) in claims.iter().filter(|(_, claim)| !claim.writes.is_empty()) {
+            let (offset, slots) = (self.lengths[rank], slots_for(readers[rank]));
+            shelves[rank] = Shelf { offset, slots, slot_bytes: claim.write_bytes };
+            self.lengths[rank] = shelves[rank].slot_offset(slots);
+        }
+        for members in teams.values_mut() {
+            let table_bytes = super::team::table_bytes(members.len()).next_multiple_of(LINE_BYTES);
+            for (rank, offset) in members {
+                *offset = self.lengths[*rank];
+                self.lengths[*rank] = offset.saturating_add(table_bytes);
+            }
+        }
+        Ok(Layout { owned, shelves, teams })
+    }
+}
+
+/// Checks the claims to one field, which come in the order of their ranks.
+fn compare(claims: &[(usize, &Claim)], names: &[usize]) -> std::result::Result<(), String> {
+    if let Some((rank, claim)) = claims.iter().find(|(_, claim)| !claim.fault.is_empty()) {
+        return Err(format!("on rank {}, {}", names[*rank], claim.fault));
+    }
+    claims.iter().zip(&claims[1..]).try_for_each(|((one, ours), (other, theirs))| {
+        let (one, other) = (names[*one], names[*other]);
+        if one == other {
+            Err(format!("rank {one} declares it twice"))
+        } else if ours.shape != theirs.shape {
+            Err(format!("ranks {one} and {other} differ in the sizes of its items or elements"))
+        } else {
+            Ok(())
+        }
+    })
+}

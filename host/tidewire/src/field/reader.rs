@@ -1,0 +1,160 @@
+//! One rank's reads of one field.
+
+use super::outcome::{Diagnostics, Policy, Sample};
+use super::plan::{Layout, Shelf};
+use super::slots::{Version, pin, unpin};
+use super::team::Team;
+use super::{Field, Reading};
+use crate::group::{Group, GroupError, Next, Patience, Result};
+use crate::window::Exposure;
+use crate::{Error, Operation, Region, RemoteId, Rights, overlap};
+use std::ops::Range;
+
+/// A writer, and the bytes that come from it.
+struct Source {
+    rank: usize,
+    shelf: Shelf,
+    remote_offset: u64,
+    local_offset: u64,
+    length: u64,
+    pinned: Option<Version>,
+    /// Its write id in the last sample.
+    id: u64,
+}
+
+pub(super) struct Reader {
+    sources: Vec<Source>,
+    /// A read is assembled here, and reaches the caller only if it is accepted.
+    stage: Region,
+    policy: Policy,
+    team: Option<Team>,
+    /// What the stage holds, while the team has yet to agree on it.
+    proposal: Option<Sample>,
+    accepted_id: u64,
+    report_every: u64,
+    pub diagnostics: Diagnostics,
+}
+
+impl Reader {
+    pub fn new(group: &Group, field: &Field, items: Range<usize>, layout: &Layout) -> Result<Self> {
+        let bytes = |elements: usize| (elements * field.element_bytes) as u64;
+        let segments = overlap(&layout.owned, &field.sizes, items)?;
+        let sources = segments.into_iter().map(|segment| Source {
+            rank: segment.writer,
+            shelf: layout.shelves[segment.writer],
+            remote_offset: bytes(segment.remote_offset),
+            local_offset: bytes(segment.local_offset),
+            length: bytes(segment.count),
+            pinned: None,
+            id: 0,
+        });
+        let sources: Vec<_> = sources.collect();
+        let length = sources.iter().map(|source| source.length as usize).sum();
+        let members = field.team.and_then(|team| layout.teams.get(&team.into()));
+        let members = members.cloned().unwrap_or_default();
+        let diagnostics = Diagnostics {
+            writers: sources.iter().map(|source| (group.name(source.rank), 0)).collect(),
+            readers: members.iter().map(|&(rank, _)| (group.name(rank), 0)).collect(),
+            ..Diagnostics::default()
+        };
+        let seat = members.iter().position(|&(rank, _)| rank == group.rank());
+        Ok(Self {
+            sources,
+            stage: group.node.engine.allocate(length, Rights::empty())?,
+            policy: field.policy,
+            team: seat.map(|seat| Team::new(members, seat)),
+            proposal: None,
+            accepted_id: 0,
+            report_every: field.report_every,
+            diagnostics,
+        })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.stage.length()
+    }
+
+    pub fn read(
+        &mut self,
+        (exposure, memory): (&mut Exposure, &Region),
+        field: &str,
+        into: &mut [u8],
+        patience: &mut Patience,
+    ) -> Result<Reading> {
+        let sample = self.proposal.map_or_else(|| self.sample(exposure, patience), Ok)?;
+        self.proposal = Some(sample);
+        let is_agreed = match &mut self.team {
+            Some(team) => {
+                team.agree((exposure, memory), field, sample.id(self.policy), patience)?
+            }
+            None => true,
+        };
+        self.proposal = None;
+        let outcome = sample.judge(self.policy, self.accepted_id, is_agreed);
+        if outcome.is_accepted() {
+            self.stage.read(0, into)?;
+            self.accepted_id = sample.lowest;
+        }
+
+        let Diagnostics { counts, writers, readers } = &mut self.diagnostics;
+        counts[outcome as usize] += 1;
+        let writer_lags = self.sources.iter().map(|source| source.id < sample.highest);
+        let lags = writer_lags.chain(self.team.iter().flat_map(Team::lags));
+        writers.iter_mut().chain(readers).zip(lags).for_each(|(it, lags)| it.1 += u64::from(lags));
+        if self.diagnostics.total().is_multiple_of(self.report_every) {
+            let rank = exposure.group.name(exposure.group.rank());
+            tracing::info!("rank {rank}, field {field:?}: {}", self.diagnostics);
+        }
+        Ok(Reading { outcome, id: self.accepted_id })
+    }
+
+    /// Finds each source's id, and stages their bytes if those could be accepted.
+    fn sample(&mut self, exposure: &mut Exposure, patience: &mut Patience) -> Result<Sample> {
+        loop {
+            let fetched = self.fetch(exposure, patience);
+            let is_whole = self.unpin(exposure, patience);
+            let error = match fetched.and_then(|sample| Ok(is_whole?.then_some(sample))) {
+                Ok(Some(sample)) => return Ok(sample),
+                Ok(None) => Error::TimedOut(patience.timeout).into(),
+                Err(error) if GroupError::is_doubt(&error) => error,
+                Err(error) => return Err(error),
+            };
+            if patience.pause()? == Next::GiveUp {
+                return Err(error);
+            }
+        }
+    }
+
+    /// All sources are pinned before any is copied, so that their ids are from nearly one moment.
+    fn fetch(&mut self, exposure: &mut Exposure, patience: &mut Patience) -> Result<Sample> {
+        let mut sample = Sample { lowest: u64::MAX, highest: 0 };
+        for source in &mut self.sources {
+            let version = pin(&mut exposure.words(source.rank, source.shelf.offset, patience))?;
+            (source.pinned, source.id) = (Some(version), version.id());
+            sample.lowest = sample.lowest.min(source.id);
+            sample.highest = sample.highest.max(source.id);
+        }
+        if sample.id(self.policy) > Some(self.accepted_id) {
+            for source in &self.sources {
+                let slot = source.pinned.map_or(0, Version::slot);
+                let offset = source.shelf.slot_offset(slot) + source.remote_offset;
+                let local = self.stage.slice(source.local_offset, source.length);
+                let get = |remote: RemoteId| Operation::Get(local, remote.at(offset));
+                exposure.run(source.rank, patience, get)?;
+            }
+        }
+        Ok(sample)
+    }
+
+    /// Lets every source go, and returns whether none was overwritten meanwhile.
+    fn unpin(&mut self, exposure: &mut Exposure, patience: &mut Patience) -> Result<bool> {
+        let mut result = Ok(true);
+        for source in &mut self.sources {
+            let Some(version) = source.pinned.take() else { continue };
+            let mut words = exposure.words(source.rank, source.shelf.offset, patience);
+            let is_whole = unpin(&mut words, version);
+            result = result.and_then(|were_whole| Ok(were_whole & is_whole?));
+        }
+        result
+    }
+}

@@ -1,0 +1,159 @@
+//! Forming a group.
+
+use super::error::{GroupError, Result};
+use super::launch::{Launch, environment};
+use super::meeting::Meeting;
+use super::node::Node;
+use super::packing::{Packer, Unpacker, share};
+use super::waiting::WaitHook;
+use super::{Group, RANKS_MAX};
+use crate::builder::random;
+use crate::{Address, Builder};
+use std::time::Duration;
+
+/// Room for endpoints beyond two for each rank.
+const SPARE_ENDPOINTS: usize = 16;
+const REMOTES_PER_RANK: usize = 32;
+
+/// Forms a [`Group`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GroupBuilder {
+    engine: Builder,
+    meeting: Option<String>,
+    timeout: Duration,
+    hook: Option<WaitHook>,
+}
+
+impl GroupBuilder {
+    pub(super) fn new() -> Self {
+        Self { engine: Builder::new(), meeting: None, timeout: Duration::from_secs(60), hook: None }
+    }
+
+    /// The settings of this rank's engine. Its limits are raised to fit the group.
+    pub fn engine(self, engine: Builder) -> Self {
+        Self { engine, ..self }
+    }
+
+    /// The `HOST:PORT` on which rank 0 listens until all have come. The default is `TIDEWIRE_MEETING`,
+    /// and under torchrun the port after `MASTER_PORT`.
+    ///
+    /// Unless it is on loopback, an engine that would listen there listens on the way to it instead.
+    pub fn meeting(self, address: impl Into<String>) -> Self {
+        Self { meeting: Some(address.into()), ..self }
+    }
+
+    /// How long the meeting waits for all ranks. The default is a minute.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Has `hook` run whatever blocks in the group, its windows and its fields, in turns of at most
+    /// 0.1 s. An interpreter can release its lock there, and end the wait on a signal.
+    pub fn around_waits(self, hook: WaitHook) -> Self {
+        Self { hook: Some(hook), ..self }
+    }
+
+    /// Joins at the meeting, with the rank that `mpiexec`, `srun` or `torchrun` has given.
+    pub fn join(self) -> Result<Group> {
+        let (rank, size) = Launch(environment).place()?;
+        self.join_as(rank, size)
+    }
+
+    /// Joins at the meeting as one of `size` ranks.
+    pub fn join_as(mut self, rank: usize, size: usize) -> Result<Group> {
+        self.fit(rank, size)?;
+        if size == 1 {
+            return self.form(rank, size, |card| Ok(vec![card.into()]));
+        }
+        let text = self.meeting.take().map_or_else(|| Launch(environment).meeting(), Ok)?;
+        let address = Address::resolve(&text)?.socket();
+        if address.port() == 0 || address.ip().is_unspecified() {
+            return Err(GroupError::Invalid(format!(
+                "the ranks cannot find each other at {address}: name the host of rank 0, and a port"
+            )));
+        }
+        let meeting = Meeting { address, rank, size, timeout: self.timeout, hook: self.hook };
+        self.engine = meeting.open_up(self.engine)?;
+        self.form(rank, size, |card| meeting.all_gather(self.engine.clone(), card))
+    }
+
+    /// Joins through the caller's all-gather, which takes this rank's bytes and returns those of every
+    /// rank in order. It is called twice, and the timeout does not cover it.
+    pub fn join_by(
+        mut self,
+        mut all_gather: impl FnMut(&[u8]) -> Result<Vec<Vec<u8>>>,
+    ) -> Result<Group> {
+        let token = random()?.to_le_bytes();
+        let tokens = all_gather(&token)?;
+        let rank = tokens.iter().position(|other| *other == token).ok_or_else(|| {
+            GroupError::Invalid("the all-gather has not returned this rank's own bytes".into())
+        })?;
+        self.fit(rank, tokens.len())?;
+        self.form(rank, tokens.len(), all_gather)
+    }
+
+    fn fit(&mut self, rank: usize, size: usize) -> Result<()> {
+        if rank >= size || size > RANKS_MAX {
+            return Err(GroupError::Invalid(format!(
+                "there is no rank {rank} of {size}: a group has 1 to {RANKS_MAX} ranks, counted from 0"
+            )));
+        }
+        let Builder { limits, config, .. } = &mut self.engine;
+        let endpoints = 2 * size + SPARE_ENDPOINTS;
+        let lanes = endpoints * usize::from(config.lanes_per_rail);
+        limits.endpoints = limits.endpoints.max(endpoints);
+        limits.lanes = limits.lanes.max(lanes.min(u16::MAX.into()));
+        limits.remotes = limits.remotes.max(size * REMOTES_PER_RANK);
+        limits.notifications = limits.notifications.max(2);
+        Ok(())
+    }
+
+    fn form(
+        &self,
+        rank: usize,
+        size: usize,
+        all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+    ) -> Result<Group> {
+        let own = self.engine.clone().build_engine(1).map_err(GroupError::from).map(|engine| {
+            let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+            let card = Packer::default().bytes(engine.address().to_string()).bytes(host.trim());
+            (engine, card)
+        });
+        let card = |it: &mut Unpacker| Some((it.text()?.parse::<Address>().ok()?, it.text()?));
+        let (engine, cards) = share(own, all_gather, |rank| rank, card)?;
+        if cards.len() != size || cards[rank].0 != engine.address() {
+            let reason = "the all-gather must return the bytes of every rank, in the same order";
+            return Err(GroupError::Invalid(reason.into()));
+        }
+        check_reach(&cards)?;
+        let addresses = cards.into_iter().map(|(address, _)| address).collect();
+        Ok(Group::whole(Node::new(engine, addresses, self.hook), rank, size))
+    }
+}
+
+/// Each card has an address and the name of its host.
+fn check_reach(cards: &[(Address, String)]) -> Result<()> {
+    let hidden = cards.iter().position(|(address, _)| address.socket().ip().is_loopback());
+    let apart = |rank: usize| Some((rank, cards.iter().position(|it| it.1 != cards[rank].1)?));
+    hidden.and_then(apart).map_or(Ok(()), |(rank, other)| {
+        Err(GroupError::Invalid(format!(
+            "rank {rank} listens on loopback on the host {:?}, where rank {other} on {:?} cannot reach it: have the engines listen on 0.0.0.0:0, with a token",
+            cards[rank].1, cards[other].1
+        )))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_serves_only_ranks_on_one_host() {
+        let card = |address: &str, host: &str| (address.parse().unwrap(), host.to_owned());
+        assert!(check_reach(&[card("127.0.0.1:1", "a"), card("192.0.2.1:1", "a")]).is_ok());
+        assert!(check_reach(&[card("192.0.2.2:1", "b"), card("192.0.2.1:1", "a")]).is_ok());
+        let error = check_reach(&[card("192.0.2.2:1", "b"), card("127.0.0.1:1", "a")]).unwrap_err();
+        assert!(error.to_string().starts_with("rank 1 listens on loopback"), "{error}");
+    }
+}

@@ -1,0 +1,155 @@
+//! The processes of one job, numbered and known to each other.
+
+mod builder;
+mod error;
+mod gather;
+mod launch;
+mod meeting;
+mod node;
+mod packing;
+mod post;
+mod shares;
+mod waiting;
+
+pub use builder::GroupBuilder;
+pub use error::GroupError;
+pub use shares::{Segment, apportion, overlap, partition};
+pub use waiting::WaitHook;
+
+pub(crate) use error::Result;
+pub(crate) use node::blame;
+pub(crate) use packing::{Packer, Unpacker};
+pub(crate) use shares::{Owners, check_items, starts};
+pub(crate) use waiting::{Next, Patience};
+
+use crate::Route;
+use crate::builder::random;
+use gather::Gather;
+use node::Node;
+use std::fmt;
+use std::sync::{Arc, TryLockError};
+use std::time::Duration;
+
+/// The most ranks of a group.
+pub const RANKS_MAX: usize = 16_384;
+
+/// The ranks of a job, each with an engine that serves the others while it computes.
+///
+/// Some calls are *collective*: every rank makes them, in the same order and one at a time. They are
+/// for setting up, and go through rank 0. When one runs out, it names the missing ranks on all others.
+///
+/// Clones are the same group. The engine runs until they and their windows and fields are gone, so
+/// end with a [`barrier`](Self::barrier).
+#[derive(Clone)]
+pub struct Group {
+    pub(crate) node: Arc<Node>,
+    /// The numbers that its ranks joined with.
+    members: Arc<[usize]>,
+    rank: usize,
+    /// Tells its letters from those of other groups on the node.
+    id: u64,
+}
+
+impl Group {
+    /// The default settings, to be changed before joining.
+    pub fn builder() -> GroupBuilder {
+        GroupBuilder::new()
+    }
+
+    /// This process's number, from 0.
+    pub const fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    /// Which driver reaches a rank, and why. It connects, if nothing has yet.
+    pub fn route(&self, rank: usize) -> Result<Route> {
+        let rank = self.check(rank).map(|()| self.name(rank))?;
+        let peer = self.node.reach(rank, &mut self.node.patience(Duration::MAX))?;
+        peer.route().map_err(|error| blame(rank, error))
+    }
+
+    /// Collective: returns the bytes of every rank, in order.
+    pub fn all_gather(&self, bytes: &[u8], timeout: Duration) -> Result<Vec<Vec<u8>>> {
+        self.gather(bytes, timeout, "at a collective call")
+    }
+
+    /// Collective: returns when every rank has called it.
+    pub fn barrier(&self, timeout: Duration) -> Result<()> {
+        self.gather(&[], timeout, "at a barrier").map(drop)
+    }
+
+    /// Collective: returns the group of the ranks that give the same colour, in their order here.
+    pub fn split(&self, color: u64, timeout: Duration) -> Result<Self> {
+        let own = random().map(|id| ((), Packer::default().number(color).number(id)));
+        let take = |it: &mut Unpacker| it.number().zip(it.number());
+        let ((), all) = self.share(own.map_err(GroupError::from), timeout, take)?;
+        let alike: Vec<_> = (0..all.len()).filter(|&rank| all[rank].0 == color).collect();
+        let rank =
+            alike.binary_search(&self.rank).map_err(|_| GroupError::garbled(self.name(0)))?;
+        let members = alike.iter().map(|&rank| self.name(rank)).collect();
+        Ok(Self { node: Arc::clone(&self.node), members, rank, id: all[alike[0]].1 })
+    }
+
+    /// Shuts this rank's engine down now, for every group that shares it. To the others it is lost.
+    pub fn leave(&self) {
+        self.node.engine.shutdown();
+    }
+}
+
+impl Group {
+    fn whole(node: Node, rank: usize, size: usize) -> Self {
+        Self { node: Arc::new(node), members: (0..size).collect(), rank, id: 0 }
+    }
+
+    /// The number that a rank joined with, by which the node and errors know it.
+    pub(crate) fn name(&self, rank: usize) -> usize {
+        self.members[rank]
+    }
+
+    pub(crate) fn is_lost(&self, rank: usize) -> bool {
+        self.node.is_lost(self.name(rank))
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, rank: usize) -> Result<()> {
+        let refusal = || format!("there is no rank {rank} in a group of {}", self.size());
+        if rank < self.size() { Ok(()) } else { Err(GroupError::Invalid(refusal())) }
+    }
+
+    /// Collective: exchanges what each rank has made, so that all of them fail if one has.
+    pub(crate) fn share<T, U>(
+        &self,
+        own: Result<(T, Packer)>,
+        timeout: Duration,
+        take: impl Fn(&mut Unpacker) -> Option<U>,
+    ) -> Result<(T, Vec<U>)> {
+        packing::share(own, |part| self.all_gather(part, timeout), |rank| self.name(rank), take)
+    }
+
+    fn gather(&self, part: &[u8], timeout: Duration, place: &str) -> Result<Vec<Vec<u8>>> {
+        let post = &mut *match self.node.post.try_lock() {
+            Ok(post) => post,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => {
+                let reason = "another thread of this rank is in a collective call";
+                return Err(GroupError::Invalid(reason.into()));
+            }
+        };
+        let (call, patience) = (post.begin(self.id), self.node.patience(timeout));
+        Gather { group: self, post, call, patience, place }.run(part)
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Group")
+            .field("rank", &self.rank)
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}
