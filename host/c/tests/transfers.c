@@ -219,7 +219,7 @@ static void constants_can_be_sent_and_never_written(void) {
   GIVES(ERROR_READ_ONLY, tidewire_region_write(fixed, 0, "x", 1));
   GIVES(ERROR_READ_ONLY, tidewire_get(rig.peer, range(fixed, 0, 8), place(rig.remote, 0), &request));
   SAYS("read-only");
-  OK(tidewire_put(rig.peer, range(fixed, 0, sizeof text), place(rig.remote, 0), NULL));
+  OK(tidewire_put_silent(rig.peer, range(fixed, 0, sizeof text), place(rig.remote, 0)));
   OK(flush(rig.peer));
   CHECK(!memcmp(rig.theirs, text, sizeof text));
   rig_free(rig);
@@ -243,6 +243,25 @@ static void addresses_lead_to_the_handles_that_hold_them(void) {
 }
 
 // With no NIC to take them, neither the pointer nor the descriptor is ever used.
+// The NIC model takes any file for a dma-buf.
+static void a_nic_reaches_a_dma_buf_that_has_no_hooks(void) {
+  rig_t rig = rig_with(NULL);
+  unsigned char found[4096] = {0};
+  FILE *stand_in = tmpfile();
+  CHECK(stand_in && fwrite(found, sizeof found, 1, stand_in) == 1 && !fflush(stand_in));
+  tidewire_region_options_t options = granting(TIDEWIRE_RIGHT_WRITE);
+  tidewire_device_memory_t memory = TIDEWIRE_INIT(tidewire_device_memory_t);
+  memory.length = sizeof found;
+  tidewire_region_t region;
+  OK(tidewire_register_dma_buf(rig.server, fileno(stand_in), 0, &memory, &options, &region));
+  OK(tidewire_put_silent(rig.peer, range(rig.local, 0, sizeof found), place(import(rig.peer, region), 0)));
+  OK(flush(rig.peer));
+  rewind(stand_in);
+  CHECK(fread(found, sizeof found, 1, stand_in) == 1 && !memcmp(found, rig.ours, sizeof found));
+  fclose(stand_in);
+  rig_free(rig);
+}
+
 static void device_memory_goes_through_its_hooks_where_there_is_no_nic(void) {
   rig_t rig = rig_with(NULL);
   vault_t vault = {0};
@@ -327,6 +346,7 @@ int main(void) {
   RUN(the_callers_memory_is_released_once_and_never_after_a_refusal);
   RUN(constants_can_be_sent_and_never_written);
   RUN(addresses_lead_to_the_handles_that_hold_them);
-  RUN(device_memory_goes_through_its_hooks_where_there_is_no_nic);
+  if (getenv("NIC_MODEL_LIBRARY")) RUN(a_nic_reaches_a_dma_buf_that_has_no_hooks);
+  else RUN(device_memory_goes_through_its_hooks_where_there_is_no_nic);
   RUN(steady_work_allocates_nothing);
 }
