@@ -1,8 +1,10 @@
-//! Tidewire's part in the comparison with its peers. `benches/peers/contestants.py` says what it is
+//! Tidewire's part in the timed benchmarks. `benches/peers/contestants.py` says what it is
 //! given and what it prints.
 
+mod growth;
 mod link;
 mod rounds;
+mod tail;
 
 use link::Link;
 use rounds::Rounds;
@@ -21,6 +23,10 @@ enum Kind {
     Add,
     Batch,
     Fence,
+    Endpoints,
+    Regions,
+    Tasks,
+    Tail,
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +55,10 @@ impl Work {
                 "add" => Kind::Add,
                 "batch" => Kind::Batch,
                 "fence" => Kind::Fence,
+                "endpoints" => Kind::Endpoints,
+                "regions" => Kind::Regions,
+                "tasks" => Kind::Tasks,
+                "tail" => Kind::Tail,
                 _ => return Err(USAGE.into()),
             },
             size: size.parse()?,
@@ -85,29 +95,43 @@ impl Work {
     }
 }
 
-fn rounds_a_second(rounds: &mut Rounds, duration: Duration) -> Result<f64> {
-    let (started, mut count) = (Instant::now(), 0.0);
-    loop {
-        rounds.run()?;
-        count += 1.0;
-        let elapsed = started.elapsed();
-        if elapsed >= duration {
-            return Ok(count / elapsed.as_secs_f64());
+/// Warms up, changes the pattern so that only timed work can make the digests agree, and measures.
+fn measure(
+    link: &mut Link,
+    work: Work,
+    mut round: impl FnMut(&mut Link) -> Result<()>,
+) -> Result<()> {
+    let mut rounds_a_second = |link: &mut Link, duration| -> Result<f64> {
+        let (started, mut count) = (Instant::now(), 0.0);
+        loop {
+            round(link)?;
+            count += 1.0;
+            let elapsed = started.elapsed();
+            if elapsed >= duration {
+                return Ok(count / elapsed.as_secs_f64());
+            }
         }
-    }
+    };
+    rounds_a_second(link, work.duration / 4)?;
+    work.fill(&link.memory, 2)?;
+    println!("rate {}", work.count as f64 * rounds_a_second(link, work.duration)?);
+    Ok(())
 }
 
 fn main() -> Result<()> {
     let work = Work::from_arguments()?;
-    let mut link = Link::new(work)?;
-    let mut rounds = Rounds::new(&mut link, work)?;
-    if work.leads {
-        rounds_a_second(&mut rounds, work.duration / 4)?;
-        // Only timed work can now make the digests agree.
-        work.fill(&rounds.link.memory, 2)?;
-        println!("rate {}", work.count as f64 * rounds_a_second(&mut rounds, work.duration)?);
+    let (mut link, mut counted) = (Link::new(work)?, None);
+    match work.kind {
+        Kind::Endpoints | Kind::Regions | Kind::Tasks => growth::run(&mut link, work)?,
+        Kind::Tail if work.leads => tail::lead(&mut link, work)?,
+        _ => {
+            let mut rounds = Rounds::new(&mut link, work)?;
+            if work.leads {
+                measure(&mut link, work, |link| rounds.run(link))?;
+            }
+            counted = rounds.finish(&mut link)?;
+        }
     }
-    let counted = rounds.finish()?;
     link.meet()?;
     println!("digest {}", counted.map_or_else(|| work.digest(&link.memory), Ok)?);
     Ok(())

@@ -6,8 +6,7 @@ use tidewire::{BatchOptions, Driver, Error, Local, Operation, Region, Remote, Ri
 
 const LAST_BALL: u64 = u64::MAX;
 
-pub struct Rounds<'a> {
-    pub link: &'a mut Link,
+pub struct Rounds {
     work: Work,
     tasks: Vec<Task<'static>>,
     /// Where a ping-pong's word is sent from.
@@ -16,30 +15,30 @@ pub struct Rounds<'a> {
     ball: u64,
 }
 
-impl<'a> Rounds<'a> {
-    pub fn new(link: &'a mut Link, work: Work) -> Result<Self> {
+impl Rounds {
+    pub fn new(link: &mut Link, work: Work) -> Result<Self> {
         let put = |at| Task::Put(link.memory.slice(at, work.size), link.peers[0].1.at(at));
         let tasks = work.offsets().map(put).collect();
         let hand = link.worker.allocate(8, Rights::empty())?;
-        Ok(Self { link, work, tasks, hand, ball: 0 })
+        Ok(Self { work, tasks, hand, ball: 0 })
     }
 
-    pub fn run(&mut self) -> Result<()> {
+    pub fn run(&mut self, link: &mut Link) -> Result<()> {
         match self.work.kind {
-            Kind::Latency => self.rally(),
-            Kind::Put => self.stream(Operation::Put),
-            Kind::Get => self.stream(Operation::Get),
-            Kind::Add => self.add(),
-            Kind::Batch => self.batch(),
-            Kind::Fence => self.fence(),
+            Kind::Latency => self.rally(link),
+            Kind::Put => self.stream(link, Operation::Put),
+            Kind::Get => self.stream(link, Operation::Get),
+            Kind::Add => self.add(link),
+            Kind::Batch => self.batch(link),
+            _ => self.fence(link),
         }
     }
 
     /// Ends the lead's part, or plays the follower's. Returns what this side has counted, if it counts.
-    pub fn finish(mut self) -> Result<Option<u64>> {
+    pub fn finish(mut self, link: &mut Link) -> Result<Option<u64>> {
         match (self.work.kind, self.work.leads) {
-            (Kind::Latency, true) => self.throw(LAST_BALL)?,
-            (Kind::Latency, false) => self.answer()?,
+            (Kind::Latency, true) => self.throw(link, LAST_BALL)?,
+            (Kind::Latency, false) => self.answer(link)?,
             (Kind::Add, true) => {}
             _ => return Ok(None),
         }
@@ -47,31 +46,31 @@ impl<'a> Rounds<'a> {
     }
 
     #[inline(never)]
-    fn rally(&mut self) -> Result<()> {
+    fn rally(&mut self, link: &mut Link) -> Result<()> {
         for _ in 0..self.work.count {
-            self.throw(self.ball + 1)?;
+            self.throw(link, self.ball + 1)?;
             let old = self.ball;
-            self.ball = self.catch()?;
+            self.ball = self.catch(link)?;
             assert_eq!(self.ball, old + 1);
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn answer(&mut self) -> Result<()> {
+    fn answer(&mut self, link: &mut Link) -> Result<()> {
         loop {
-            match self.catch()? {
+            match self.catch(link)? {
                 LAST_BALL => return Ok(()),
                 ball => self.ball = ball,
             }
-            self.throw(self.ball)?;
+            self.throw(link, self.ball)?;
         }
     }
 
     /// The answer to the last throw shows that its word has been read.
     #[inline(always)]
-    fn throw(&mut self, ball: u64) -> Result<()> {
-        let Link { worker, peers, .. } = self.link;
+    fn throw(&mut self, link: &mut Link, ball: u64) -> Result<()> {
+        let Link { worker, peers, .. } = link;
         self.hand.write(0, &ball.to_ne_bytes())?;
         worker.put(self.hand.slice(0, 8), peers[0].1.at(0))?;
         worker.progress();
@@ -82,33 +81,37 @@ impl<'a> Rounds<'a> {
     }
 
     #[inline(always)]
-    fn catch(&mut self) -> Result<u64> {
+    fn catch(&mut self, link: &mut Link) -> Result<u64> {
         let (spins, mut word) = (if self.work.driver == Driver::Tcp { 1 } else { SPINS }, [0; 8]);
         loop {
             for _ in 0..spins {
-                self.link.memory.read(0, &mut word)?;
+                link.memory.read(0, &mut word)?;
                 if u64::from_ne_bytes(word) != self.ball {
                     return Ok(u64::from_ne_bytes(word));
                 }
             }
-            self.link.worker.progress();
+            link.worker.progress();
         }
     }
 
     #[inline(never)]
-    fn stream(&mut self, operation: impl Fn(Local, Remote) -> Operation) -> Result<()> {
-        let (Link { worker, memory, peers, .. }, work) = (&mut *self.link, self.work);
+    fn stream(
+        &mut self,
+        link: &mut Link,
+        operation: impl Fn(Local, Remote) -> Operation,
+    ) -> Result<()> {
+        let (Link { worker, memory, peers, .. }, work) = (&mut *link, self.work);
         let (endpoint, remote) = peers[0];
         for at in work.offsets() {
             worker.submit_silent(operation(memory.slice(at, work.size), remote.at(at)))?;
         }
         let flush = worker.flush(endpoint)?;
-        self.link.wait(flush)
+        link.wait(flush)
     }
 
     #[inline(never)]
-    fn add(&mut self) -> Result<()> {
-        let Link { worker, peers, .. } = self.link;
+    fn add(&mut self, link: &mut Link) -> Result<()> {
+        let Link { worker, peers, .. } = link;
         let (word, end) = (peers[0].1.at(0), self.ball + self.work.count);
         for _ in 0..self.work.count {
             worker.fetch_add(word, 1)?;
@@ -124,21 +127,15 @@ impl<'a> Rounds<'a> {
     }
 
     #[inline(never)]
-    fn batch(&mut self) -> Result<()> {
-        let Link { worker, peers, .. } = self.link;
-        let batch = worker.submit_batch(peers[0].0, &self.tasks, &BatchOptions::new())?;
-        loop {
-            if let Some(result) = worker.batch_status(batch)?.result {
-                worker.free_batch(batch)?;
-                return Ok(result.map_err(Error::from)?);
-            }
-            worker.progress();
-        }
+    fn batch(&mut self, link: &mut Link) -> Result<()> {
+        link.worker.submit_batch(link.peers[0].0, &self.tasks, &BatchOptions::new())?;
+        while !link.end_batch()? {}
+        Ok(())
     }
 
     #[inline(never)]
-    fn fence(&mut self) -> Result<()> {
-        let (Link { worker, memory, peers, .. }, work) = (&mut *self.link, self.work);
+    fn fence(&mut self, link: &mut Link) -> Result<()> {
+        let (Link { worker, memory, peers, .. }, work) = (&mut *link, self.work);
         for (at, &(endpoint, remote)) in work.offsets().step_by(2).zip(peers.iter().cycle()) {
             let put = |at| Operation::Put(memory.slice(at, work.size), remote.at(at));
             worker.submit_silent(put(at))?;
@@ -146,6 +143,6 @@ impl<'a> Rounds<'a> {
             worker.submit_silent(put(at + work.stride))?;
         }
         let flush = worker.flush_all()?;
-        self.link.wait(flush)
+        link.wait(flush)
     }
 }
