@@ -1,6 +1,6 @@
 //! The rail, which wires the parts together.
 
-use std::mem::{MaybeUninit, take};
+use std::mem::{MaybeUninit, replace, take};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -40,6 +40,8 @@ pub struct Tcp<M> {
     /// once more without a system call, so that the core answers at once.
     has_looked: bool,
     favourite: Favourite,
+    /// The favourite, while epoll does not watch it. Every look reads it.
+    soloist: Option<LaneId>,
     rally: Rally,
     poller: Poller,
     door: Door,
@@ -60,6 +62,7 @@ impl<M: Direct> Tcp<M> {
             reader: None,
             has_looked: false,
             favourite: Favourite::default(),
+            soloist: None,
             rally: Rally::default(),
             poller,
             address: SocketAddr::new(ip, door.address().port()),
@@ -142,7 +145,7 @@ impl<M: Direct> Tcp<M> {
     fn next_message(&mut self) -> Option<Event> {
         let lane = self.reader?;
         let payload_bytes = self.lanes.with(lane, |open| {
-            let payload_bytes = open.advance(&mut self.intake).map(|next| next.payload_bytes);
+            let payload_bytes = open.advance(&mut self.intake);
             if payload_bytes.is_none() && self.intake.release() {
                 open.wake(EventFlags::IN);
             }
@@ -157,9 +160,26 @@ impl<M: Direct> Tcp<M> {
         self.rally.note_look();
         self.intake.begin_round();
         let can_look = |&lane: &LaneId| self.lanes.get(lane).is_some_and(Lane::is_between_messages);
-        match self.favourite.pick().filter(can_look) {
-            Some(lane) => _ = self.lanes.with(lane, |lane| lane.wake(EventFlags::IN)),
-            None => _ = self.survey(),
+        let favourite = self.favourite.pick().filter(can_look);
+        self.set_soloist(favourite.filter(|_| self.favourite.is_solo()));
+        if favourite.is_none() || self.favourite.is_survey_due() {
+            self.survey();
+        }
+        if let Some(lane) = favourite {
+            self.lanes.with(lane, |lane| lane.wake(EventFlags::IN));
+        }
+    }
+
+    fn set_soloist(&mut self, next: Option<LaneId>) {
+        if next == self.soloist {
+            return;
+        }
+        if let Some(lane) = replace(&mut self.soloist, next) {
+            self.favourite.end_solo();
+            self.lanes.with(lane, |lane| lane.set_watched(true));
+        }
+        if let Some(lane) = next {
+            self.lanes.with(lane, |lane| lane.set_watched(false));
         }
     }
 
@@ -268,7 +288,7 @@ impl<M: Direct> Driver<M> for Tcp<M> {
     }
 
     fn message(&mut self, lane: LaneId) -> Message {
-        self.lanes.get(lane).and_then(Lane::message).cloned().unwrap_or_default()
+        self.lanes.get(lane).and_then(Lane::message).unwrap_or_default()
     }
 
     fn receive(&mut self, lane: LaneId, destination: Destination<'_, M>) -> Received {
@@ -282,6 +302,7 @@ impl<M: Direct> Driver<M> for Tcp<M> {
     /// What is ready already would raise no edge, so it says `false` if anything is.
     fn arm(&mut self) -> bool {
         self.end_rally();
+        self.set_soloist(None);
         !self.survey()
     }
 }
@@ -324,6 +345,7 @@ impl<M: Direct> Setup for Tcp<M> {
         if self.reader.take_if(|reader| *reader == lane).is_some() {
             self.intake.release();
         }
+        self.soloist.take_if(|soloist| *soloist == lane);
         self.lanes.remove(lane);
     }
 }

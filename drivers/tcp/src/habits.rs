@@ -8,6 +8,8 @@ const STREAK_MIN: u8 = 4;
 const DRY_LOOKS_MAX: u16 = 4096;
 /// Meanwhile one look in this many is at all lanes.
 const LOOKS_PER_SURVEY: u16 = 8;
+/// After this long a streak it is worth two system calls to spare each packet the waking of epoll.
+const SOLO_STREAK_MIN: u8 = 64;
 
 /// The lane that has had all the input lately.
 #[derive(Default)]
@@ -25,12 +27,27 @@ impl Favourite {
         self.dry_looks = 0;
     }
 
-    /// The one lane to look at now, or `None` for all.
+    /// The lane to look at now, if there is a favourite.
     pub fn pick(&mut self) -> Option<LaneId> {
         self.dry_looks = self.dry_looks.saturating_add(1);
         self.looks = (self.looks + 1) % LOOKS_PER_SURVEY;
         let is_likely = self.streak >= STREAK_MIN && self.dry_looks < DRY_LOOKS_MAX;
-        self.lane.filter(|_| is_likely && self.looks > 0)
+        self.lane.filter(|_| is_likely)
+    }
+
+    /// Whether the other lanes have their turn in this look.
+    pub const fn is_survey_due(&self) -> bool {
+        self.looks == 0
+    }
+
+    /// Whether epoll need not watch it.
+    pub const fn is_solo(&self) -> bool {
+        self.streak >= SOLO_STREAK_MIN
+    }
+
+    /// It has needed epoll, and must earn that again.
+    pub fn end_solo(&mut self) {
+        self.streak = self.streak.min(STREAK_MIN);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Frames on their way in. All lanes read into one buffer, which one lane has until it is empty.
 
 use rustix::io::Result as Io;
-use tidewire_core::driver::{Destination, Message, PAYLOAD_BYTES_MIN, Received};
+use tidewire_core::driver::{Destination, HEADER_BYTES_MAX, Message, PAYLOAD_BYTES_MIN, Received};
 use tidewire_core::memory::Fault;
 
 use crate::error::GARBAGE;
@@ -57,7 +57,10 @@ impl Intake {
 
 /// A message whose front has been read.
 struct Arrival {
-    message: Message,
+    /// Padded, since copying a fixed length is quicker.
+    header: [u8; HEADER_BYTES_MAX],
+    header_bytes: u8,
+    payload_bytes: u32,
     done_bytes: usize,
     /// Whether part of it could not be stored, so that the rest is dropped.
     is_lost: bool,
@@ -65,7 +68,7 @@ struct Arrival {
 
 impl Arrival {
     const fn bytes_left(&self) -> usize {
-        self.message.payload_bytes as usize - self.done_bytes
+        self.payload_bytes as usize - self.done_bytes
     }
 
     /// Stores what the intake has of the payload.
@@ -98,7 +101,7 @@ impl Arrival {
         intake: &mut Intake,
         place: Option<*mut u8>,
     ) -> Io<()> {
-        let ahead = match self.message.payload_bytes as usize {
+        let ahead = match self.payload_bytes as usize {
             _ if intake.round_bytes_left == 0 => 0,
             BULK_BYTES_MIN.. => GLIMPSE_BYTES,
             _ => BUFFER_BYTES,
@@ -127,8 +130,16 @@ pub(crate) struct Inbox {
 
 impl Inbox {
     /// The message that was announced and is not gone.
-    pub fn message(&self) -> Option<&Message> {
-        self.arrival.as_ref().map(|arrival| &arrival.message)
+    pub fn message(&self) -> Option<Message> {
+        let arrival = self.arrival.as_ref()?;
+        let mut header = heapless::Vec::from_array(arrival.header);
+        header.truncate(arrival.header_bytes.into());
+        Some(Message { header, payload_bytes: arrival.payload_bytes })
+    }
+
+    /// The length of that message's payload.
+    pub fn payload_bytes(&self) -> Option<u32> {
+        self.arrival.as_ref().map(|arrival| arrival.payload_bytes)
     }
 
     /// Reads into the empty intake, between messages. Returns whether anything came.
@@ -159,13 +170,18 @@ impl Inbox {
         let Some(front) = Front::decode(unread).or(Err(GARBAGE))?.filter(is_due) else {
             return self.scrap.extend_from_slice(unread).map(|()| false).or(Err(GARBAGE));
         };
-        let header = heapless::Vec::from_slice(front.header).or(Err(GARBAGE))?;
-        let message = Message { header, payload_bytes: front.payload_bytes };
+        let arrival = self.arrival.insert(Arrival {
+            header: [0; _],
+            header_bytes: front.header.len() as u8,
+            payload_bytes: front.payload_bytes,
+            done_bytes: 0,
+            is_lost: false,
+        });
+        arrival.header[..front.header.len()].copy_from_slice(front.header);
         if front.payload_bytes > 0 {
             self.expects_bulk = front.payload_bytes as usize >= BULK_BYTES_MIN;
         }
         intake.start += front.length();
-        self.arrival = Some(Arrival { message, done_bytes: 0, is_lost: false });
         Ok(true)
     }
 
@@ -177,7 +193,7 @@ impl Inbox {
         mut destination: Destination<'_, M>,
     ) -> Io<Received> {
         let Some(arrival) = &mut self.arrival else { return Ok(Received::Fault) };
-        let length = arrival.message.payload_bytes as usize;
+        let length = arrival.payload_bytes as usize;
         let place = match &destination {
             Destination::Bytes(into) if into.len() != length => Err(Fault),
             Destination::Region { memory, offset } => locate(*memory, *offset, length),
@@ -191,10 +207,11 @@ impl Inbox {
             unsafe { arrival.read(socket, intake, place) }?;
             arrival.drain(intake, &mut destination);
         }
-        Ok(match self.arrival.take_if(|arrival| arrival.bytes_left() == 0) {
-            None => Received::Partial,
-            Some(Arrival { is_lost: true, .. }) => Received::Fault,
-            Some(_) => Received::Whole,
-        })
+        if arrival.bytes_left() > 0 {
+            return Ok(Received::Partial);
+        }
+        let received = if arrival.is_lost { Received::Fault } else { Received::Whole };
+        self.arrival = None;
+        Ok(received)
     }
 }

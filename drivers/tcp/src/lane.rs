@@ -185,9 +185,21 @@ impl<M: Direct> Lane<M> {
         }
     }
 
-    /// Whether it can look for input by itself, with no event if there is none.
+    /// Whether it waits for nothing but its next message, for which it can look by itself, with no
+    /// event if there is none.
     pub fn is_between_messages(&self) -> bool {
-        matches!(self.state, State::Joined(_)) && self.inbox.message().is_none()
+        matches!(self.state, State::Joined(Stream { wants_room: false, .. }))
+            && self.inbox.payload_bytes().is_none()
+    }
+
+    /// Takes its socket off the poller's list, or puts it back.
+    pub fn set_watched(&mut self, is_watched: bool) {
+        let State::Joined(stream) = &mut self.state else { return };
+        if !is_watched {
+            stream.socket.unwatch();
+        } else if let Err(errno) = stream.socket.watch(Token::Lane(self.id), stream.wants_room) {
+            self.fail(Trouble(Step::Receive, errno));
+        }
     }
 
     pub const fn has_news(&self) -> bool {
@@ -211,10 +223,10 @@ impl<M: Direct> Lane<M> {
         if !std::mem::take(&mut stream.may_have_input) {
             return None;
         }
-        if self.inbox.message().is_some() && stream.send_error.is_none() {
+        if self.inbox.payload_bytes().is_some() && stream.send_error.is_none() {
             return Some(News::More);
         }
-        let filled = match self.inbox.message() {
+        let filled = match self.inbox.payload_bytes() {
             None => self.inbox.fill(&stream.socket, intake),
             Some(_) => Ok(false),
         };
@@ -227,14 +239,14 @@ impl<M: Direct> Lane<M> {
         self.survive(filled)?.then_some(News::Input)
     }
 
-    /// The next message in the intake, which this lane has.
-    pub fn advance(&mut self, intake: &mut Intake) -> Option<&Message> {
+    /// Finds the next message in the intake, which this lane has, and returns its payload's length.
+    pub fn advance(&mut self, intake: &mut Intake) -> Option<u32> {
         let State::Joined(_) = self.state else { return None };
         let advanced = self.inbox.advance(intake);
-        self.survive(advanced).filter(|&has_message| has_message).and(self.inbox.message())
+        self.survive(advanced).filter(|&has_message| has_message).and(self.inbox.payload_bytes())
     }
 
-    pub fn message(&self) -> Option<&Message> {
+    pub fn message(&self) -> Option<Message> {
         self.inbox.message()
     }
 

@@ -29,6 +29,8 @@
 //! - Payloads over 2 KiB go from the region to the socket with no copy. They go from the socket to
 //!   the region likewise, but for what has arrived together with their header.
 //! - An idle poll is one system call however many lanes are open, and none if no lane is.
+//! - A lane that has all the input is read directly, and after a while leaves epoll, so that its
+//!   packets wake nothing. It returns before the rail sleeps.
 //! - A lane reserves 2 MiB of address space for what it sends, and holds only the pages that it has
 //!   used. It gives back all but 16 KiB of them once it is idle.
 //! - While two peers answer each other's messages at once, an acknowledgement waits in the kernel to

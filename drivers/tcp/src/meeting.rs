@@ -118,7 +118,7 @@ impl Meeting {
     }
 
     /// Takes a caller who has shown `ticket`, if that is the first to show the right one.
-    pub fn admit(&mut self, caller: Caller, ticket: Ticket) -> bool {
+    pub fn admit(&mut self, mut caller: Caller, ticket: Ticket) -> bool {
         let is_due = ticket == self.own.ticket && !self.is_ticket_spent;
         let is_admitted = is_due && caller.socket.watch(Token::Lane(ticket.lane), false).is_ok();
         if is_admitted {

@@ -50,11 +50,20 @@ impl Token {
 pub(crate) struct Watched {
     fd: OwnedFd,
     epoll: Arc<OwnedFd>,
+    is_listed: bool,
 }
 
 impl Watched {
-    pub fn watch(&self, token: Token, interest: EventFlags) -> Result<()> {
-        epoll::modify(&self.epoll, &self.fd, token.data(), interest)
+    pub fn watch(&mut self, token: Token, interest: EventFlags) -> Result<()> {
+        if self.is_listed {
+            return epoll::modify(&self.epoll, &self.fd, token.data(), interest);
+        }
+        epoll::add(&self.epoll, &self.fd, token.data(), interest).map(|()| self.is_listed = true)
+    }
+
+    /// Takes it off the poller's list until the next [`watch`](Self::watch).
+    pub fn unwatch(&mut self) {
+        self.is_listed = self.is_listed && epoll::delete(&self.epoll, &self.fd).is_err();
     }
 }
 
@@ -67,7 +76,7 @@ impl AsFd for Watched {
 impl Drop for Watched {
     /// Closing is not enough while a forked child has a copy of the descriptor.
     fn drop(&mut self) {
-        _ = epoll::delete(&self.epoll, &self.fd);
+        self.unwatch();
     }
 }
 
@@ -101,7 +110,7 @@ impl Poller {
 
     pub fn add(&self, fd: OwnedFd, token: Token, interest: EventFlags) -> Result<Watched> {
         epoll::add(&self.epoll, &fd, token.data(), interest)?;
-        Ok(Watched { fd, epoll: Arc::clone(&self.epoll) })
+        Ok(Watched { fd, epoll: Arc::clone(&self.epoll), is_listed: true })
     }
 
     /// What is ready now.

@@ -71,9 +71,13 @@ impl Socket {
     }
 
     /// Watches for input, and with `wants_room` for room too.
-    pub fn watch(&self, token: Token, wants_room: bool) -> Result<()> {
+    pub fn watch(&mut self, token: Token, wants_room: bool) -> Result<()> {
         let room = if wants_room { EventFlags::OUT } else { EventFlags::empty() };
         self.0.watch(token, EventFlags::IN | room)
+    }
+
+    pub fn unwatch(&mut self) {
+        self.0.unwatch();
     }
 
     /// With `is_held`, the kernel keeps the bytes for a while, for others to join them.

@@ -5,6 +5,7 @@ mod hostile;
 mod isolated;
 mod properties;
 mod rails;
+mod solo;
 mod streams;
 mod team;
 mod workers;
