@@ -118,7 +118,7 @@ impl Limits {
         regions: 1024,
         remotes: 4096,
         lane_depth: 128,
-        window: 64,
+        window: 256,
         notifications: 8,
         batches: 1024,
         tasks: 32_768,

@@ -111,7 +111,9 @@ fn take<M: Memory>(
         Header::Reply { request, status, bytes, value } => {
             software::take_reply(peer, incoming, (request, status, bytes, value))
         }
-        Header::Completion(header) => software::take_completion(peer, ordinal, header),
+        Header::Completion(header, count) => {
+            (0..count).try_for_each(|_| software::take_completion(peer, ordinal, header))
+        }
         Header::Letter(number) => letters::take_letter(peer, incoming, number, false),
         Header::VoidLetter(number) => letters::take_letter(peer, incoming, number, true),
         Header::Credit(read) => ensure(peer.endpoint.outbox.take_credit(read)),

@@ -6,6 +6,7 @@
 
 use super::inbound::Incoming;
 use super::{Peer, Violation, ensure, send};
+use crate::HAS_FAST_PATH;
 use crate::bounce::Side;
 use crate::collections::{Sequence, ones};
 use crate::driver::{Destination, Driver, Payload, Received, Refusal, Target, Work};
@@ -109,7 +110,8 @@ pub(crate) fn advance<M: Memory>(peer: &mut Peer<impl Driver<M>, M>) -> bool {
     moved
 }
 
-/// Sends the next message for the lane's oldest piece, if that can be done now.
+/// Sends the next message for the lane's oldest piece, if that can be done now. One completion
+/// header serves all the pieces in a row that need nothing else.
 fn answer<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, ordinal: usize) -> Option<()> {
     let lane = &mut peer.lanes[ordinal];
     let (number, owed) = (lane.owed.head(), lane.owed.iter().next()?);
@@ -148,8 +150,14 @@ fn answer<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, ordinal: usize) -> Opti
                 CompletionFlags::empty()
             };
             let header = CompletionHeader { endpoint: peer.endpoint.peer_endpoint, flags };
-            peer.say(ordinal, Header::Completion(header), Posted::OTHER).ok()?;
-            return peer.lanes[ordinal].owed.pop().map(drop);
+            let is_plain =
+                |owed: &Owed| matches!(owed.task, Task::Acknowledge) && !owed.is_rendezvous;
+            let count = match HAS_FAST_PATH && peer.endpoint.terms.version >= 2 {
+                true => lane.owed.iter().take_while(is_plain).count().max(1) as u16,
+                false => 1,
+            };
+            peer.say(ordinal, Header::Completion(header, count), Posted::OTHER).ok()?;
+            return (0..count).try_for_each(|_| peer.lanes[ordinal].owed.pop().map(drop));
         }
     };
     set_task(peer, ordinal, number, next);

@@ -68,8 +68,9 @@ pub enum Header {
         /// An atomic's old value.
         value: u64,
     },
-    /// The oldest software work on the lane has ended.
-    Completion(CompletionHeader),
+    /// So many of the oldest pieces of software work on the lane have ended. More than one takes
+    /// protocol version 2.
+    Completion(CompletionHeader, u16),
     /// The payload is a notification.
     Letter(Sequence),
     /// This notification was withdrawn, and only its number is sent.
@@ -109,7 +110,10 @@ impl Header {
                 bytes: reader.get()?,
                 value: reader.get()?,
             },
-            9 => Self::Completion(CompletionHeader::decode(reader.0)?),
+            kind @ (9 | 13) => {
+                let count = if kind == 9 { 1 } else { reader.get()? };
+                Self::Completion(CompletionHeader::decode(reader.0)?, count)
+            }
             10 => Self::Letter(reader.get()?),
             11 => Self::VoidLetter(reader.get()?),
             12 => Self::Credit(reader.get()?),
@@ -133,8 +137,8 @@ impl Header {
             Self::Reply { request, status, bytes, value } => {
                 out.put(8u8).put(request).put(status as u8).put(bytes).put(value)
             }
-            Self::Completion(header) => {
-                header.encode(out.put(9u8));
+            Self::Completion(header, count) => {
+                header.encode(if count == 1 { out.put(9u8) } else { out.put(13u8).put(count) });
                 &mut out
             }
             Self::Letter(number) => out.put(10u8).put(number),
@@ -192,7 +196,8 @@ mod tests {
             assert_layout(reply, &[b"\x08word....", &[code, 4, 0, 0, 0], &[0xff; 8]]);
         }
         let completion = CompletionHeader { endpoint: WORD, flags: CompletionFlags::empty() };
-        assert_layout(Header::Completion(completion), &[b"\x09word...."]);
+        assert_layout(Header::Completion(completion, 1), &[b"\x09word...."]);
+        assert_layout(Header::Completion(completion, 0x0102), &[&[13, 2, 1], b"word...."]);
     }
 
     #[test]
@@ -205,7 +210,7 @@ mod tests {
 
     #[test]
     fn unknown_kinds_are_refused_and_further_bytes_ignored() {
-        assert_eq!([0, 13].map(|kind| Header::decode(&[kind; HEADER_BYTES_MAX])), [None; 2]);
+        assert_eq!([0, 14].map(|kind| Header::decode(&[kind; HEADER_BYTES_MAX])), [None; 2]);
         assert_eq!(Header::decode(&[7; HEADER_BYTES_MAX]), Some(Header::Probe));
     }
 }

@@ -8,7 +8,7 @@ use crate::protocol::{inbound, upkeep};
 use crate::region::RailSet;
 
 /// The most events that one rail gives in a turn.
-const EVENTS_PER_TURN: u32 = 32;
+const EVENTS_PER_TURN: u32 = 128;
 
 /// What a turn of polling found.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -61,6 +61,16 @@ fn a_completion_header_for_another_endpoint_is_refused() {
 }
 
 #[test]
+fn a_completion_header_may_count_no_more_than_is_awaited() {
+    fn counted<const COUNT: u16>(header: &mut Vec<u8>) {
+        header.splice(..1, [Kind::Completions as u8].into_iter().chain(COUNT.to_le_bytes()));
+    }
+    assert_eq!(answered(Verb::Put(8), Kind::Completion, counted::<1>), None);
+    assert_eq!(answered(Verb::Put(8), Kind::Completion, counted::<2>), BROKEN);
+    assert_eq!(answered(Verb::Put(8), Kind::Completion, counted::<{ u16::MAX }>), BROKEN);
+}
+
+#[test]
 fn an_answer_that_nothing_awaits_is_refused() {
     for (kind, length) in [(Kind::Completion, 9), (Kind::Completion, 10), (Kind::Reply, 22)] {
         assert_eq!(unasked(&vec![kind as u8; length], 0), BROKEN);

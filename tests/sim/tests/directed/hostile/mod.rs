@@ -29,6 +29,7 @@ enum Kind {
     Completion = 9,
     Letter = 10,
     Credit = 12,
+    Completions = 13,
 }
 
 /// A header that asks for an access to a region, with room for any operands.
