@@ -1,6 +1,7 @@
-//! Device memory, as keyword arguments describe it.
+//! Device memory and copy hooks, as arguments describe them.
 
 use crate::errors::{InvalidError, OrRaise};
+use crate::mail::Owner;
 use crate::options::choice;
 use pyo3::prelude::*;
 use std::ffi::c_int;
@@ -11,12 +12,30 @@ use tidewire::{CopyHooks, DeviceKind, DeviceMemory, PciAddress};
 /// Copies from the second address to the first, and returns 0 on success.
 type Copier = unsafe extern "C" fn(usize, usize, usize) -> c_int;
 
+/// A pair of copy hooks, given as the addresses of C functions. Python functions cannot be hooks,
+/// which run on progress threads with the engine locked.
+#[derive(Clone, Copy)]
+pub struct Copiers {
+    read: Copier,
+    write: Copier,
+}
+
+impl Copiers {
+    pub fn new((read, write): (usize, usize)) -> PyResult<Self> {
+        Ok(Self { read: function(read)?, write: function(write)? })
+    }
+
+    /// Hooks that know a region's first byte as `start`, and keep its owner alive.
+    pub fn hooks(self, start: u64, owner: Option<Owner>) -> impl CopyHooks {
+        Hooks { start, copiers: self, _owner: owner }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct DeviceWishes {
     pub kind: Option<DeviceKind>,
     locality: Option<PciAddress>,
-    /// Python functions cannot be hooks, which run on progress threads with the engine locked.
-    hooks: Option<[Copier; 2]>,
+    hooks: Option<Copiers>,
 }
 
 impl DeviceWishes {
@@ -29,10 +48,7 @@ impl DeviceWishes {
                 self.kind = Some(choice(name, value.extract()?, &all)?);
             }
             "locality" => self.locality = Some(value.extract::<&str>()?.parse().or_raise()?),
-            "hooks" => {
-                let (read, write) = value.extract()?;
-                self.hooks = Some([function(read)?, function(write)?]);
-            }
+            "hooks" => self.hooks = Some(Copiers::new(value.extract()?)?),
             _ => return Ok(false),
         }
         Ok(true)
@@ -53,8 +69,8 @@ impl DeviceWishes {
         if let Some(device) = self.locality {
             memory = memory.locality(device);
         }
-        if let Some([read, write]) = self.hooks {
-            memory = memory.hooks(Hooks { start, read, write });
+        if let Some(copiers) = self.hooks {
+            memory = memory.hooks(copiers.hooks(start, None));
         }
         memory.kind(self.kind.unwrap_or_default())
     }
@@ -77,21 +93,21 @@ fn function(address: usize) -> PyResult<Copier> {
 
 struct Hooks {
     start: u64,
-    read: Copier,
-    write: Copier,
+    copiers: Copiers,
+    _owner: Option<Owner>,
 }
 
 impl CopyHooks for Hooks {
     fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
         let (to, from) = (into.as_mut_ptr().expose_provenance(), (self.start + offset) as usize);
         // SAFETY: the slice is writable, and the other range is within the caller's memory.
-        outcome(unsafe { (self.read)(to, from, into.len()) })
+        outcome(unsafe { (self.copiers.read)(to, from, into.len()) })
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let (to, from) = ((self.start + offset) as usize, bytes.as_ptr().expose_provenance());
         // SAFETY: the slice is readable, and the other range is within the caller's memory.
-        outcome(unsafe { (self.write)(to, from, bytes.len()) })
+        outcome(unsafe { (self.copiers.write)(to, from, bytes.len()) })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The engine.
 
 use crate::awaiting::coroutine;
-use crate::device::{self, DeviceWishes};
+use crate::device::{self, Copiers, DeviceWishes};
 use crate::errors::OrRaise;
 use crate::fork::Resident;
 use crate::handles::Request;
@@ -10,7 +10,7 @@ use crate::options::{self, Keywords, Wishes, wishes};
 use crate::peer::{EndpointId, Peer};
 use crate::records::{self, Counts, counts, with_traffic};
 use crate::region::Region;
-use crate::registering::{Memory, Range, register};
+use crate::registering::{Memory, Range, no_such_range, register};
 use crate::view::View;
 use crate::waiting::block;
 use crate::work::Handle;
@@ -138,6 +138,28 @@ impl Engine {
     ) -> PyResult<Region> {
         let (wishes, memory) =
             (wishes(rights, options)?, Memory::Host(Range::new(address, length)?));
+        // SAFETY: the caller's promise, as with `ctypes`.
+        unsafe { register(py, self.0.get()?, memory, Owner::new(owner), wishes) }
+    }
+
+    /// Make a region of memory that only `hooks` can copy. It is never pinned or mapped.
+    ///
+    /// They are as for `register_device`, and know its first byte as `address`.
+    #[pyo3(signature = (hooks, length, rights=0, *, address=0, owner=None, **options))]
+    #[expect(clippy::too_many_arguments, reason = "most are keywords")]
+    fn register_hooks(
+        &self,
+        py: Python<'_>,
+        hooks: (usize, usize),
+        length: u64,
+        rights: u8,
+        address: u64,
+        owner: Option<Py<PyAny>>,
+        options: Option<&Keywords>,
+    ) -> PyResult<Region> {
+        let (wishes, end) = (wishes(rights, options)?, address.checked_add(length));
+        let end = end.ok_or_else(|| no_such_range(address, length))?;
+        let memory = Memory::Hooked(Copiers::new(hooks)?, address..end);
         // SAFETY: the caller's promise, as with `ctypes`.
         unsafe { register(py, self.0.get()?, memory, Owner::new(owner), wishes) }
     }

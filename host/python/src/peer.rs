@@ -161,6 +161,11 @@ impl Peer {
         Ok(aside(py, move || peer.probe(timeout))?.or_raise()?.as_secs_f64())
     }
 
+    /// Replace one of its lanes, counted from 0, as if it had failed.
+    fn replace_lane(&self, lane: u16) -> PyResult<()> {
+        self.peer()?.replace_lane(lane).or_raise()
+    }
+
     /// Block until the peer has a region of this name, which it may publish meanwhile.
     #[pyo3(signature = (name, timeout=None))]
     fn wait_published(

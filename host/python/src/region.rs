@@ -171,8 +171,9 @@ impl Region {
         unsafe { (*view).obj = std::ptr::null_mut() };
         let region = this.get().open()?;
         let start = region.as_ptr().map(|start| start.as_ptr().cast());
-        let start =
-            start.ok_or_else(|| UnusableBufferError::new_err("the region is on a device"))?;
+        let start = start.ok_or_else(|| {
+            UnusableBufferError::new_err("the region is on a device, or behind hooks")
+        })?;
         let (length, is_read_only) = (region.length() as isize, region.is_read_only().into());
         // SAFETY: the view gets a share of the region, which keeps the memory even if it is closed.
         unsafe {

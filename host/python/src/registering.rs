@@ -1,12 +1,13 @@
 //! Makes regions of memory that Python, or its caller, owns.
 
-use crate::device::DeviceWishes;
+use crate::device::{Copiers, DeviceWishes};
 use crate::engine::Home;
 use crate::errors::{InvalidError, OrRaise};
 use crate::mail::{Owner, release_owners};
 use crate::options::Wishes;
 use crate::region::Region;
 use pyo3::prelude::*;
+use std::ops;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use tidewire::DeviceMemory;
@@ -15,6 +16,8 @@ pub enum Memory {
     Host(Range),
     /// With the address by which hooks know its first byte.
     Device(DeviceMemory, u64),
+    /// Only hooks reach it.
+    Hooked(Copiers, ops::Range<u64>),
 }
 
 #[derive(Clone, Copy)]
@@ -27,9 +30,8 @@ impl Range {
     pub fn new(address: usize, length: usize) -> PyResult<Self> {
         let start = NonNull::new(std::ptr::with_exposed_provenance_mut(address));
         let fits = isize::try_from(length).is_ok() && address.checked_add(length).is_some();
-        let start = start.filter(|_| fits).ok_or_else(|| {
-            InvalidError::new_err(format!("there cannot be {length} bytes at address {address:#x}"))
-        })?;
+        let start =
+            start.filter(|_| fits).ok_or_else(|| no_such_range(address as u64, length as u64))?;
         Ok(Self(NonNull::slice_from_raw_parts(start, length)))
     }
 
@@ -41,6 +43,10 @@ impl Range {
         // SAFETY: the caller's promise.
         Memory::Device(unsafe { DeviceMemory::pointer(address, self.0.len() as u64) }, address)
     }
+}
+
+pub fn no_such_range(address: u64, length: u64) -> PyErr {
+    InvalidError::new_err(format!("there cannot be {length} bytes at address {address:#x}"))
 }
 
 /// # Safety
@@ -57,11 +63,15 @@ pub unsafe fn register(
     // SAFETY: the caller's promise.
     let on_host = |range: Range, owner| unsafe { engine.register(range.0, owner, options) };
     let region = match memory {
-        Memory::Host(_) if device.is_given() => {
+        Memory::Host(_) | Memory::Hooked(..) if device.is_given() => {
             drop(owner);
             Err(DeviceWishes::misplaced())
         }
         Memory::Host(range) => py.detach(move || on_host(range, owner)).or_raise(),
+        Memory::Hooked(copiers, ops::Range { start, end }) => {
+            let hooks = copiers.hooks(start, Some(owner));
+            py.detach(|| engine.register_hooks(hooks, end - start, options)).or_raise()
+        }
         Memory::Device(memory, start) => {
             let memory = device.apply(memory, start).owner(owner);
             py.detach(|| engine.register_device(memory, options)).or_raise()

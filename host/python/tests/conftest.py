@@ -1,7 +1,7 @@
 """The fixtures of all tests."""
 
 import pytest
-from rig import PATIENCE, Pair, Stalled
+from rig import HAS_NIC_MODEL, NIC_DRIVERS, PATIENCE, Pair, Stalled
 
 from tidewire import Engine
 
@@ -18,7 +18,7 @@ def pair(engine):
         yield Pair(engine, far)
 
 
-@pytest.fixture(params=["shm", "tcp", "loopback"])
+@pytest.fixture(params=NIC_DRIVERS if HAS_NIC_MODEL else ["shm", "tcp", "loopback"])
 def any_pair(request):
     settings = {"drivers": request.param, "timeout": PATIENCE}
     with Engine(threads=2, **settings) as near, Engine(**settings) as far:

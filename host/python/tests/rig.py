@@ -11,6 +11,9 @@ import time
 from tidewire import Rights
 
 PATIENCE = 60
+NIC_DRIVERS = ["mlx5", "verbs"]
+# tests/lib/with-nic-model sets this.
+HAS_NIC_MODEL = "NIC_MODEL_LIBRARY" in os.environ
 
 
 def pattern(length):

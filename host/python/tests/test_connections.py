@@ -108,6 +108,17 @@ def test_a_frozen_peer_answers_no_probe(stalled):
         stalled.peer.probe(0.05)
 
 
+def test_work_goes_on_over_a_replaced_lane(any_pair):
+    peer, inbox = any_pair.peer, bytearray(5)
+    local, remote = any_pair.near.register(b"again"), any_pair.target(inbox)
+    peer.replace_lane(0)
+    peer.submit_batch(tidewire.Put(local, remote)).wait(PATIENCE)
+    assert inbox == b"again"
+    assert sum(thread["lanes_retired"] for thread in any_pair.near.counters()) == 1
+    with pytest.raises(ValueError, match="no such lane"):
+        peer.replace_lane(64)
+
+
 def test_counters_count():
     with Engine(drivers="loopback") as near, Engine(drivers="loopback") as far:
         pair = Pair(near, far)

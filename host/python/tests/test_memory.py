@@ -9,7 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
-from rig import PATIENCE, eventually, pattern
+from rig import HAS_NIC_MODEL, PATIENCE, eventually, pattern
 
 import tidewire
 from tidewire import Descriptor, Get, GetAt, GetBlocks, Rights, UnusableBufferError
@@ -129,6 +129,7 @@ def test_pages_that_cannot_be_written_are_pinned_and_sent(any_pair):
     local = any_pair.near.register(mmap.mmap(-1, 4096, prot=mmap.PROT_READ), pinning="always")
     any_pair.peer.submit_batch(tidewire.Put(local, any_pair.target(inbox))).wait(PATIENCE)
     assert inbox == bytes(4096)
+    assert local.is_pinned or not HAS_NIC_MODEL
 
 
 def test_any_memory_can_be_declared_read_only(engine):
@@ -200,6 +201,35 @@ def test_hooks_copy_device_memory(pair, hooks):
         memoryview(local)
     with pytest.raises(OSError, match="returned 700"):
         pair.near.register_device(4096, 8, hooks=(hooks["fail"], hooks["copy"])).read()
+
+
+def test_memory_behind_hooks_serves_peers_and_keeps_its_owner(any_pair, hooks):
+    array, both = np.zeros(8192, np.uint8), (hooks["copy"],) * 2
+    place, alive = {"address": array.ctypes.data, "owner": array}, weakref.ref(array)
+    with any_pair.far.register_hooks(both, 8192, Rights.WRITE, **place) as region:
+        del array, place
+        remote = any_pair.peer.import_region(region.descriptor)
+        local = any_pair.near.register(pattern(8192))
+        any_pair.peer.submit_batch(tidewire.Put(local, remote)).wait(PATIENCE)
+        assert alive().tobytes() == region.read() == pattern(8192)
+    eventually(lambda: alive() is None)
+    with pytest.raises(ValueError, match="there cannot be 2 bytes"):
+        any_pair.far.register_hooks(both, 2, address=2**64 - 1)
+
+
+def test_a_nic_reaches_a_dma_buf_that_has_no_hooks(any_pair):
+    fd = os.memfd_create("stands in for a dma-buf")
+    with open(fd, "r+b", buffering=0) as buffer:
+        buffer.truncate(8192)
+        if not HAS_NIC_MODEL:
+            with pytest.raises(tidewire.RefusedError, match="needs a NIC"):
+                any_pair.far.register_dma_buf(fd, 4096)
+            return
+        region = any_pair.far.register_dma_buf(fd, 4096, Rights.WRITE, offset=4096)
+        remote = any_pair.peer.import_region(region.descriptor)
+        local = any_pair.near.register(pattern(4096))
+        any_pair.peer.submit_batch(tidewire.Put(local, remote)).wait(PATIENCE)
+        assert buffer.read() == bytes(4096) + pattern(4096)
 
 
 def test_a_dma_buf_outlives_its_descriptor(engine, hooks):
