@@ -20,7 +20,12 @@ impl Traffic {
 
     #[inline(always)]
     pub(crate) const fn count(&mut self, bytes: u64) {
-        self.operations = self.operations.wrapping_add(1);
+        self.count_many(1, bytes);
+    }
+
+    #[inline(always)]
+    pub(crate) const fn count_many(&mut self, operations: u32, bytes: u64) {
+        self.operations = self.operations.wrapping_add(operations as u64);
         self.bytes = self.bytes.wrapping_add(bytes);
     }
 
@@ -70,6 +75,11 @@ pub struct RailCounters {
 impl RailCounters {
     pub(crate) const NONE: Self =
         Self { traffic: Traffic::NONE, posted_bytes: 0, posted_bytes_peak: 0 };
+
+    pub(crate) fn charge(&mut self, bytes: u64) {
+        self.posted_bytes += bytes;
+        self.posted_bytes_peak = self.posted_bytes_peak.max(self.posted_bytes);
+    }
 }
 
 /// The most that a worker's pools have held at once.

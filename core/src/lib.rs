@@ -26,6 +26,7 @@ mod macros;
 /// every build compiles the same code, and the optimiser drops what cannot be reached.
 const HAS_BATCHES: bool = cfg!(feature = "batches");
 const HAS_FAST_PATH: bool = cfg!(feature = "fast-path");
+const HAS_RUNS: bool = HAS_BATCHES && HAS_FAST_PATH;
 
 pub mod control;
 pub mod driver;

@@ -15,6 +15,12 @@ pub struct Links {
 impl Links {
     /// The links of a slot that is in no list.
     pub const NONE: Self = Self { previous: NONE, next: NONE };
+
+    /// The slot behind this one, or an index that no pool has, in a list that has lost none at its back.
+    #[inline(always)]
+    pub const fn next(self) -> u32 {
+        self.next
+    }
 }
 
 /// A value that can be in one list of each `KIND` at a time.

@@ -131,6 +131,12 @@ impl<'a, T> Pool<'a, T> {
 
     /// The value in a slot, if there is such a slot.
     #[inline(always)]
+    pub fn get(&self, index: u32) -> Option<&T> {
+        self.slots.get(index as usize).map(|slot| &slot.value)
+    }
+
+    /// The same, to be changed.
+    #[inline(always)]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         self.slots.get_mut(index as usize).map(|slot| &mut slot.value)
     }

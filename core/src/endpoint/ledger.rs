@@ -94,10 +94,10 @@ impl Ledger {
         self.newest_sweep = None;
     }
 
-    /// Passes over a request that the core has made for work before it, and that needs no flush.
-    pub fn pass_over(&mut self, serial: Sequence) {
-        if self.covers(serial) {
-            self.uncovered = serial.next();
+    /// Passes over requests that the core has made for work before them, and that need no flush.
+    pub fn pass_over(&mut self, first: Sequence, count: u32) {
+        if self.covers(first) {
+            self.uncovered = first.plus(count);
         }
     }
 

@@ -122,6 +122,12 @@ impl Order {
         })
     }
 
+    /// Numbers and admits `count` slices of a batch.
+    pub const fn enter_native(&mut self, count: u32) {
+        self.serial = self.serial.plus(count);
+        self.active += count;
+    }
+
     /// Counts a notification as admitted.
     pub fn enter_letter(&mut self) -> Option<Token> {
         let is_riding = self.is_riding && self.active > 0;
@@ -155,6 +161,11 @@ impl Order {
             Some(Token(Hold::Unordered)) => self.unordered -= 1,
             Some(Token(Hold::Letter)) => self.letters -= 1,
         }
+    }
+
+    /// Counts admitted requests that hold no token as ended.
+    pub const fn leave_native(&mut self, count: u32) {
+        self.active -= count;
     }
 
     pub const fn is_idle(&self) -> bool {

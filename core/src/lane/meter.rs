@@ -32,19 +32,19 @@ impl Meter {
         (self.pace > 0 && !self.has_forgotten(now_us)).then_some(self.pace)
     }
 
-    pub fn load(&mut self, bytes: u32, now_us: u64) {
+    pub fn load(&mut self, bytes: u64, now_us: u64) {
         if self.has_forgotten(now_us) {
             *self = Self::NEW;
         }
         if self.load_bytes == 0 {
             self.since_us = now_us;
         }
-        self.load_bytes += u64::from(bytes);
+        self.load_bytes += bytes;
     }
 
-    pub fn unload(&mut self, bytes: u32, now_us: u64) {
-        self.load_bytes -= u64::from(bytes);
-        self.moved_bytes += u64::from(bytes);
+    pub fn unload(&mut self, bytes: u64, now_us: u64) {
+        self.load_bytes -= bytes;
+        self.moved_bytes += bytes;
         self.busy_us += now_us.saturating_sub(core::mem::replace(&mut self.since_us, now_us));
         if self.busy_us >= SAMPLE_US {
             let sample = self.busy_us.saturating_mul(1 << 24) / self.moved_bytes.max(1);

@@ -20,6 +20,9 @@ pub(crate) enum Role {
     Asking,
     /// A probe for a fence or a close. It and the roles below have no request.
     FenceProbe,
+    /// A whole task of this batch, in a [run](crate::protocol::runs). The record has the task's slot
+    /// in place of a request, and a serial number in place of a position.
+    Task(u16),
     /// The read or write of a peer's rendezvous. The position is the number of its [`Owed`].
     Nested,
     /// A message whose end means nothing.
@@ -47,7 +50,7 @@ impl Posted {
     /// The request that this is a piece of.
     pub const fn request(self) -> Option<u32> {
         match self.role {
-            Role::FenceProbe | Role::Nested | Role::Other => None,
+            Role::FenceProbe | Role::Task(_) | Role::Nested | Role::Other => None,
             _ => Some(self.request),
         }
     }

@@ -7,7 +7,7 @@
 use super::{Peer, ending, spread};
 use crate::error::Failure;
 use crate::request::{Flags, Place};
-use crate::transfer::{Cargo, Stage, State, Transfers};
+use crate::transfer::{Cargo, Mark, Stage, State, Transfers};
 
 /// A batch's anchor has passed its fence.
 pub(crate) fn begin<D, M>(peer: &mut Peer<D, M>, anchor: u32) {
@@ -15,6 +15,25 @@ pub(crate) fn begin<D, M>(peer: &mut Peer<D, M>, anchor: u32) {
     let index = transfers.anchored(anchor);
     transfers.batches[index].stage = Stage::Queued;
     peer.endpoint.schedule.add(&mut transfers.batches, index);
+    review(peer, index);
+}
+
+/// So many bytes of a batch have been cut into slices.
+pub(crate) fn note_cut<D, M>(peer: &mut Peer<D, M>, index: u32, bytes: u64) {
+    let batch = &mut peer.shared.transfers.batches[index];
+    batch.unsealed_bytes += bytes;
+    batch.timings.queued_us.get_or_insert(peer.shared.now_us - batch.submitted_us);
+    peer.endpoint.schedule.charge(batch.priority, bytes);
+}
+
+/// So many requests of a batch have taken their slots.
+pub(crate) fn note_started<D, M>(peer: &mut Peer<D, M>, index: u32, count: u32) {
+    let (endpoint, transfers) = (&mut *peer.endpoint, &mut peer.shared.transfers);
+    transfers.batches[index].slices += count;
+    endpoint.schedule.slices += count;
+    endpoint.counters.slices_peak = endpoint.counters.slices_peak.max(endpoint.schedule.slices);
+    let used = transfers.slices.capacity() - transfers.slices.free();
+    transfers.peaks.slices = transfers.peaks.slices.max(used);
     review(peer, index);
 }
 
@@ -54,15 +73,34 @@ pub(crate) fn review<D, M>(peer: &mut Peer<D, M>, index: u32) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn end_job_if_due(transfers: &mut Transfers, batch: u32, index: u32) {
-    let (batch, job) = (&mut transfers.batches[batch], &mut transfers.jobs[index]);
+    let job = &mut transfers.jobs[index];
     if job.is_due() {
         job.state |= State::ENDED;
+        let batch = &mut transfers.batches[batch];
         batch.open_jobs -= 1;
-        batch.failure = Failure::graver(batch.failure, job.failure);
+        if job.failure.is_some() {
+            batch.failure = Failure::graver(batch.failure, job.failure);
+        }
         transfers.let_go(index);
     }
+}
+
+/// A seal behind so many of a batch's tasks has ended.
+#[inline(never)]
+fn end_seal(transfers: &mut Transfers, batch: u32, tasks: u32) {
+    let mark = transfers.batches[batch].unsealed;
+    let Some(mut index) = mark.job else { return };
+    for _ in mark.number..tasks {
+        let job = &mut transfers.jobs[index];
+        job.state.remove(State::DIRTY);
+        let next = job.next();
+        end_job_if_due(transfers, batch, index);
+        index = next;
+    }
+    let job = transfers.jobs.get(index).map(|_| index);
+    transfers.batches[batch].unsealed = Mark { job, number: mark.number.max(tasks) };
 }
 
 /// A slice, a seal or a notification has ended.
@@ -101,15 +139,7 @@ pub(crate) fn end_slice<D, M>(peer: &mut Peer<D, M>, index: u32) {
         }
         // A seal fails only with its endpoint, and the anchor follows.
         Cargo::Seal { .. } if failure.is_some() => {}
-        Cargo::Seal { tasks } => {
-            while let batch = &mut transfers.batches[slice.batch]
-                && let Some(job) = batch.unsealed.job.filter(|_| batch.unsealed.number < tasks)
-            {
-                batch.unsealed = batch.step(&mut transfers.jobs, batch.unsealed);
-                transfers.jobs[job].state.remove(State::DIRTY);
-                end_job_if_due(transfers, slice.batch, job);
-            }
-        }
+        Cargo::Seal { tasks } => end_seal(transfers, slice.batch, tasks),
         Cargo::Note => batch.failure = failure,
         Cargo::Free { .. } => unreachable!("a slice ends once"),
     }

@@ -3,17 +3,19 @@
 //! That is done only when the lanes have taken all before it, so priorities decide as late as they
 //! can, and a cancel finds most of a batch still in the admission queue.
 
-use super::{Peer, batches, origin, spread};
+use super::{Peer, batches, origin, runs, spread};
+
+use crate::driver::Driver;
 use crate::error::Failure;
 use crate::memory::Memory;
 use crate::request::{Kind, Method, Place, Request};
-use crate::transfer::{Cargo, Extent, Stage, State, Transfers};
+use crate::transfer::{Cargo, Extent, Slice, Stage, State, Transfers};
 
 /// The most tasks or blocks that share one slice.
 const MERGED_MAX: u32 = 256;
 
 /// Makes one request ready, if any is due and has room. Returns whether anything moved.
-pub(crate) fn advance<D, M: Memory>(peer: &mut Peer<D, M>) -> bool {
+pub(crate) fn advance<M: Memory>(peer: &mut Peer<impl Driver<M>, M>) -> bool {
     let (schedule, transfers) = (&peer.endpoint.schedule, &peer.shared.transfers);
     if schedule.is_empty() || transfers.slices.free() == 0 {
         return false;
@@ -33,12 +35,22 @@ pub(crate) fn advance<D, M: Memory>(peer: &mut Peer<D, M>) -> bool {
     // An endpoint that stalls leaves half of the slots that it found. The quota is that of the most
     // urgent batch, or else the turn of another might never come.
     let longest = slice_bytes_max(peer, Method::Native);
-    let has_room = schedule.slices < transfers.slices.free()
-        && spread::open_lanes(peer, longest, transfers.batches[urgent].priority) != 0;
-    if has_room {
-        cut(peer, batch);
+    let priority = transfers.batches[urgent].priority;
+    let lanes = spread::open_lanes(peer, longest, priority);
+    if schedule.slices >= transfers.slices.free() || lanes == 0 {
+        return false;
     }
-    has_room
+    if crate::HAS_RUNS
+        && schedule.is_uncontested()
+        && let Some(ordinal) = spread::soonest(peer, lanes, longest)
+    {
+        let bytes_max = spread::headroom(peer, ordinal, priority).min(longest.into());
+        if runs::post(peer, batch, ordinal, bytes_max) {
+            return true;
+        }
+    }
+    cut(peer, batch);
+    true
 }
 
 /// A slice is one piece, so it is either posted or not, and its bytes arrive or fail together.
@@ -73,11 +85,9 @@ fn cut<D, M: Memory>(peer: &mut Peer<D, M>, index: u32) {
         part = next;
     }
 
-    let batch = &mut peer.shared.transfers.batches[index];
-    batch.unsealed_bytes += slice.length;
-    batch.timings.queued_us.get_or_insert(peer.shared.now_us - batch.submitted_us);
-    peer.endpoint.schedule.charge(batch.priority, slice.length);
-    let (request, length) = (slice.request(batch.endpoint), slice.length as u32);
+    batches::note_cut(peer, index, slice.length);
+    let endpoint = peer.shared.transfers.batches[index].endpoint;
+    let (request, length) = (slice.request(endpoint), slice.length as u32);
     start(peer, index, Cargo::Bytes { first, count, first_bytes, length }, request);
 }
 
@@ -142,18 +152,14 @@ fn announce<D, M>(peer: &mut Peer<D, M>, index: u32) -> bool {
 #[inline]
 fn start<D, M>(peer: &mut Peer<D, M>, batch: u32, cargo: Cargo, mut request: Request) {
     let (endpoint, transfers) = (&mut *peer.endpoint, &mut peer.shared.transfers);
-    let (pool, index) = (&mut peer.requests.pool, transfers.slices.take(batch, cargo));
+    let (pool, index) =
+        (&mut peer.requests.pool, transfers.slices.take(Slice { batch, cargo, lane: None }));
     request.epoch = pool[transfers.anchor(batch)].epoch;
     (request.serial, request.place) = (endpoint.order.next_serial(), Place::Ready);
     request.token = endpoint.order.enter(true, false);
-    endpoint.ledger.pass_over(request.serial);
+    endpoint.ledger.pass_over(request.serial, 1);
     pool[index] = request;
     endpoint.ready.push(pool, index);
 
-    transfers.batches[batch].slices += 1;
-    endpoint.schedule.slices += 1;
-    endpoint.counters.slices_peak = endpoint.counters.slices_peak.max(endpoint.schedule.slices);
-    let used = transfers.slices.capacity() - transfers.slices.free();
-    transfers.peaks.slices = transfers.peaks.slices.max(used);
-    batches::review(peer, batch);
+    batches::note_started(peer, batch, 1);
 }

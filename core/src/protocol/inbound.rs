@@ -38,7 +38,7 @@ pub(crate) fn finish<M: Memory>(
     value: u64,
 ) {
     match posted.role {
-        Role::Transfer | Role::Marker | Role::Asking | Role::Other => {}
+        Role::Transfer | Role::Marker | Role::Asking | Role::Task(_) | Role::Other => {}
         Role::Atomic => peer.requests.pool[posted.request].set_fetched(value),
         Role::Staged(buffer) => native::unload(peer, posted.request, posted.position, buffer),
         Role::FenceProbe => peer.endpoint.visibility.end_fence_probe(),

@@ -5,8 +5,8 @@
 //! [`inbound`], which hands a peer's software work to [`target`]. Requests end in [`ending`], or in
 //! [`recovery`] when their lane is lost. [`handshake`] and [`upkeep`] run the control channel.
 //!
-//! A batch makes requests in [`dispatch`], which [`spread`] deals out to the lanes. Its tasks end in
-//! [`batches`], and [`cancel`] stops them.
+//! A batch makes requests in [`dispatch`], which [`spread`] deals out to the lanes, or in [`runs`]. Its
+//! tasks end in [`batches`], and [`cancel`] stops them.
 
 pub(crate) mod batches;
 pub(crate) mod cancel;
@@ -20,6 +20,7 @@ pub(crate) mod native;
 pub(crate) mod origin;
 pub(crate) mod plan;
 pub(crate) mod recovery;
+pub(crate) mod runs;
 pub(crate) mod software;
 pub(crate) mod spread;
 pub(crate) mod target;

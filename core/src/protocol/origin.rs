@@ -39,7 +39,7 @@ pub(crate) fn park<D, M>(peer: &mut Peer<D, M>, index: u32) {
     request.place = Place::Parked;
     let is_broken = request.kind != Kind::Flush && endpoint.order.is_broken(request.epoch);
     if request.flags.contains(Flags::NESTED) {
-        endpoint.ledger.pass_over(request.serial);
+        endpoint.ledger.pass_over(request.serial, 1);
     } else if request.kind == Kind::Flush {
         request.failure = endpoint.ledger.begin_flush(request.serial);
     } else if !is_broken {
@@ -81,7 +81,7 @@ pub(crate) fn advance<M: Memory>(peer: &mut Peer<impl Driver<M>, M>) -> bool {
 }
 
 /// Takes the next step of the parked work or of the batches, in turn. Returns whether there was one.
-fn refill<D, M: Memory>(peer: &mut Peer<D, M>) -> bool {
+fn refill<M: Memory>(peer: &mut Peer<impl Driver<M>, M>) -> bool {
     let schedule = &mut peer.endpoint.schedule;
     schedule.has_turn = !schedule.has_turn;
     let goes_first = schedule.has_turn;

@@ -3,7 +3,7 @@
 //! Nothing is decided until this side's end of the lane is closed, so that local buffers are quiet,
 //! and nothing is tried again until the peer's is too, so that no late packet overwrites newer data.
 
-use super::{Peer, cancel, ending, spread};
+use super::{Peer, cancel, ending, runs, spread};
 use crate::collections::Sequence;
 use crate::driver::{Cause, Driver};
 use crate::endpoint::Suspect;
@@ -154,6 +154,9 @@ pub(crate) fn abandon<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, reason: Rea
 
 /// Empties the three queues of a closed lane.
 fn clear<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, ordinal: usize, end: Option<Reason>) {
+    if crate::HAS_RUNS {
+        runs::spill(peer, ordinal);
+    }
     let wreck = Wreck::survey(peer, ordinal, end);
     while let Some(awaited) = peer.lanes[ordinal].awaited.pop() {
         awaited.buffer.inspect(|&buffer| peer.give_back(buffer));
@@ -178,7 +181,7 @@ fn clear<M: Memory>(peer: &mut Peer<impl Driver<M>, M>, ordinal: usize, end: Opt
             // Its piece was judged with the awaited ones, unless it had been acknowledged.
             Role::Asking => ending::finish_piece(peer, posted.request),
             Role::FenceProbe => peer.endpoint.visibility.end_fence_probe(),
-            Role::Nested | Role::Other => {}
+            Role::Task(_) | Role::Nested | Role::Other => {}
         }
     }
     while let Some(owed) = peer.lanes[ordinal].owed.pop() {

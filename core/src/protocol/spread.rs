@@ -63,6 +63,13 @@ pub(crate) fn open_among<D, M>(
     open.filter(|&ordinal| time(ordinal) / 2 <= best).fold(0, |mask, ordinal| mask | 1 << ordinal)
 }
 
+/// The bytes that a lane may add, in slices of any length, before it has no quota for another.
+pub(crate) fn headroom<D, M>(peer: &Peer<D, M>, ordinal: usize, priority: Priority) -> u64 {
+    let lane = &peer.lanes[ordinal];
+    let used = lane.meter.load_bytes() + peer.shared.tallies[usize::from(lane.rail)].posted_bytes;
+    (peer.shared.config.rail_bytes_max >> priority as u32).saturating_sub(used) / 2
+}
+
 /// The one of `lanes` that is expected to finish a slice first.
 #[inline]
 pub(crate) fn soonest<D, M>(peer: &Peer<D, M>, lanes: u64, bytes: u32) -> Option<usize> {
@@ -78,10 +85,8 @@ pub(crate) fn charge<D, M>(peer: &mut Peer<D, M>, index: u32, ordinal: usize) {
     let (shared, lane) = (&mut *peer.shared, &mut peer.lanes[ordinal]);
     let Some(slice) = shared.transfers.slices.get(index) else { return };
     slice.lane = Some(ordinal as u8);
-    lane.meter.load(slice.length(), shared.now_us);
-    let tally = &mut shared.tallies[usize::from(lane.rail)];
-    tally.posted_bytes += u64::from(slice.length());
-    tally.posted_bytes_peak = tally.posted_bytes_peak.max(tally.posted_bytes);
+    lane.meter.load(slice.length().into(), shared.now_us);
+    shared.tallies[usize::from(lane.rail)].charge(slice.length().into());
 }
 
 /// Gives back what a request was charged, if anything.
@@ -90,6 +95,6 @@ pub(crate) fn discharge<D, M>(peer: &mut Peer<D, M>, index: u32) {
     let Some(slice) = shared.transfers.slices.get(index) else { return };
     let Some(ordinal) = slice.lane.take() else { return };
     let lane = &mut peer.lanes[usize::from(ordinal)];
-    lane.meter.unload(slice.length(), shared.now_us);
+    lane.meter.unload(slice.length().into(), shared.now_us);
     shared.tallies[usize::from(lane.rail)].posted_bytes -= u64::from(slice.length());
 }

@@ -58,7 +58,7 @@ impl Side {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Pattern {
     /// For each pair of regions, an extent that starts at block 0 on both sides.
     pub pairs: List,

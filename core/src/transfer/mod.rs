@@ -11,7 +11,7 @@ mod schedule;
 mod slices;
 mod task;
 
-pub(crate) use batch::{Batch, Stage};
+pub(crate) use batch::{Batch, Mark, Stage};
 pub(crate) use blocks::Pattern;
 pub(crate) use schedule::Schedule;
 pub(crate) use slices::{Cargo, Slice, Slices};
@@ -46,11 +46,13 @@ pub(crate) struct Uses<'a> {
 }
 
 impl Uses<'_> {
-    pub fn add(&mut self, extent: &Extent) {
-        self.regions[usize::from(extent.local)] += 1;
-        self.remotes[extent.remote as usize] += 1;
+    #[inline(always)]
+    pub fn add(&mut self, extent: &Extent, count: u32) {
+        self.regions[usize::from(extent.local)] += count;
+        self.remotes[extent.remote as usize] += count;
     }
 
+    #[inline(always)]
     fn remove(&mut self, extent: &Extent) {
         self.regions[usize::from(extent.local)] -= 1;
         self.remotes[extent.remote as usize] -= 1;
@@ -68,20 +70,22 @@ impl Transfers<'_> {
         request - self.slices.capacity()
     }
 
-    /// Stores a job for which there is room, at the back of a list.
+    /// Gives back all that a task holds but its slot, which keeps its status.
     #[inline(always)]
-    pub fn add_job(&mut self, list: &mut List, job: Job) {
-        let index = self.jobs.next_index();
-        *self.jobs.claim().expect("there is room").1 = job;
-        list.push(&mut self.jobs, index);
+    pub fn let_go(&mut self, job: u32) {
+        let job = &mut self.jobs[job];
+        self.pending_bytes -= job.extent.length;
+        match job.pattern {
+            None => self.uses.remove(&job.extent),
+            Some(index) => {
+                job.pattern = None;
+                self.let_go_of_blocks(index.into());
+            }
+        }
     }
 
-    /// Gives back all that a task holds but its slot, which keeps its status.
-    pub fn let_go(&mut self, job: u32) {
-        self.pending_bytes -= self.jobs[job].extent.length;
-        let Some(index) = self.jobs[job].pattern.take().map(u32::from) else {
-            return self.uses.remove(&self.jobs[job].extent);
-        };
+    #[inline(never)]
+    fn let_go_of_blocks(&mut self, index: u32) {
         while let Some(pair) = self.patterns[index].pairs.pop(&mut self.jobs) {
             self.uses.remove(&self.jobs[pair].extent);
             self.jobs.release(pair);

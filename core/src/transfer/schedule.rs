@@ -56,6 +56,11 @@ impl Schedule {
         self.queues.iter().filter_map(List::first)
     }
 
+    /// Whether only one priority has batches to cut.
+    pub fn is_uncontested(&self) -> bool {
+        self.fronts().nth(1).is_none()
+    }
+
     /// The batch whose turn it is.
     pub fn next(&self) -> Option<u32> {
         let fronts = self.queues.iter().zip(self.leads);

@@ -62,20 +62,32 @@ impl<'a> Slices<'a> {
     }
 
     /// Takes a slot, of which one is free.
-    pub fn take(&mut self, batch: u32, cargo: Cargo) -> u32 {
+    #[inline(always)]
+    pub fn take(&mut self, slice: Slice) -> u32 {
         let index = self.first_free;
         let slot = &mut self.slots[index as usize];
         let Cargo::Free { next } = slot.cargo else { unreachable!("the slot is free") };
-        (*slot, self.first_free) = (Slice { batch, cargo, lane: None }, next);
+        (*slot, self.first_free) = (slice, next);
         self.free -= 1;
         index
     }
 
+    /// Counts free slots as taken, without taking any.
+    pub const fn promise(&mut self, count: u32) {
+        self.free -= count;
+    }
+
+    /// Counts slots that were promised as free again.
+    pub const fn redeem(&mut self, count: u32) {
+        self.free += count;
+    }
+
     /// Frees a slot, and returns what it held.
+    #[inline(always)]
     pub fn give_back(&mut self, index: u32) -> Slice {
         let next = core::mem::replace(&mut self.first_free, index);
         self.free += 1;
-        let free = Slice { cargo: Cargo::Free { next }, ..Slice::FREE };
-        core::mem::replace(&mut self.slots[index as usize], free)
+        let slot = &mut self.slots[index as usize];
+        Slice { cargo: core::mem::replace(&mut slot.cargo, Cargo::Free { next }), ..*slot }
     }
 }

@@ -1,12 +1,13 @@
 //! The record of one task.
 
 use crate::batch::Status;
-use crate::collections::{Linked, Links, Slot};
+use crate::collections::{Linked, Links, List, Pool, Slot};
 use crate::error::Failure;
 use crate::request::{Kind, Method, Request};
 
 /// Checked bytes that lie in a row in both memories, and how they travel.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub(crate) struct Extent {
     pub local_offset: u64,
     pub remote_offset: u64,
@@ -55,6 +56,15 @@ impl Extent {
             length: self.length - bytes,
             ..self
         }
+    }
+
+    /// Its regions, direction and method, which lie so that this is one load.
+    #[inline(always)]
+    pub const fn route(&self) -> u64 {
+        self.remote as u64
+            | (self.local as u64) << 32
+            | (self.kind as u64) << 48
+            | (self.method as u64) << 56
     }
 
     /// Whether `next` goes on where this ends, in both memories.
@@ -112,6 +122,25 @@ impl Job {
             failure: None,
             stop: None,
         }
+    }
+
+    /// Stores it at the back of a list, in a pool that has room.
+    #[inline(always)]
+    pub fn append(self, pool: &mut Pool<Self>, list: &mut List) {
+        let index = pool.claim().expect("there is room").0.index();
+        list.push_with(pool, index, |job| *job = self);
+    }
+
+    /// The next task of its batch, or an index that no pool has.
+    #[inline(always)]
+    pub const fn next(&self) -> u32 {
+        self.links.next()
+    }
+
+    /// Whether it is one range, and nothing has happened to it yet.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.state.is_empty() && self.pattern.is_none()
     }
 
     /// Whether slices are still to be cut from it.

@@ -2,15 +2,15 @@
 
 use super::tables::Tables;
 use crate::batch::{BatchOptions, BlockList, Task};
-use crate::collections::List;
+use crate::collections::{List, Pool};
 use crate::config::require;
 use crate::driver::Driver;
 use crate::error::{Error, Failure, Object, Resource};
 use crate::id::BatchId;
 use crate::memory::Memory;
 use crate::operation::{Local, Operation, Remote};
-use crate::protocol::{Peer, cancel, letters, origin, plan};
-use crate::request::{Kind, Request};
+use crate::protocol::{Peer, Shared, cancel, letters, origin, plan};
+use crate::request::{Kind, Method, Request};
 use crate::transfer::{Batch, Extent, Job, Pattern};
 
 type Make = fn(Local, Remote) -> Operation;
@@ -30,8 +30,7 @@ pub(super) fn submit<M: Memory>(
         }
         check_room(peer, tasks)?;
         let mut jobs = List::EMPTY;
-        let stored = tasks.iter().try_for_each(|task| store(peer, task, &mut jobs));
-        if let Err(error) = stored {
+        if let Err(error) = store(peer, tasks, &mut jobs) {
             peer.shared.transfers.free_jobs(jobs);
             return Err(error);
         }
@@ -72,20 +71,76 @@ fn check_room<D, M>(peer: &Peer<D, M>, tasks: &[Task]) -> Result<(), Error> {
     lacking.map_or(Ok(()), |&(resource, ..)| Err(Error::Full(resource)))
 }
 
-/// Checks a task for which there is room, and adds it to `jobs`. After an error it may be there in part.
-#[inline]
-fn store<D, M: Memory>(peer: &mut Peer<D, M>, task: &Task, jobs: &mut List) -> Result<(), Error> {
-    let extent = match *task {
-        Task::Put(local, remote) => check(peer, Operation::Put(local, remote))?,
-        Task::Get(local, remote) => check(peer, Operation::Get(local, remote))?,
-        Task::PutBlocks(list) => return store_blocks(peer, Operation::Put, list, jobs),
-        Task::GetBlocks(list) => return store_blocks(peer, Operation::Get, list, jobs),
-    };
-    let transfers = &mut peer.shared.transfers;
-    transfers.uses.add(&extent);
-    transfers.pending_bytes += extent.length;
-    transfers.add_job(jobs, Job::new(extent));
+/// Checks tasks for which there is room, and adds them to `jobs`. After an error some may be there.
+fn store<D, M: Memory>(
+    peer: &mut Peer<D, M>,
+    mut tasks: &[Task],
+    jobs: &mut List,
+) -> Result<(), Error> {
+    while let Some((task, rest)) = tasks.split_first() {
+        tasks = rest;
+        let (operation, local, remote) = match *task {
+            Task::Put(local, remote) => (Operation::Put as Make, local, remote),
+            Task::Get(local, remote) => (Operation::Get as Make, local, remote),
+            Task::PutBlocks(list) => {
+                store_blocks(peer, Operation::Put, list, jobs)?;
+                continue;
+            }
+            Task::GetBlocks(list) => {
+                store_blocks(peer, Operation::Get, list, jobs)?;
+                continue;
+            }
+        };
+        let extent = check(peer, operation(local, remote))?;
+        let Shared { regions, remotes, transfers, .. } = &mut *peer.shared;
+        Job::new(extent).append(&mut transfers.jobs, jobs);
+        let (mut count, mut bytes) = (0, 0);
+        // Any other method depends on the length.
+        if extent.method == Method::Native {
+            let whole = (
+                local.region.slice(0, regions.get(extent.local).info.length),
+                remote.region.at(remotes.get(extent.remote).info.length),
+            );
+            (count, bytes) = store_alike(&mut transfers.jobs, jobs, tasks, extent, whole);
+        }
+        transfers.uses.add(&extent, 1 + count);
+        transfers.pending_bytes += extent.length + bytes;
+        tasks = &tasks[count as usize..];
+    }
     Ok(())
+}
+
+/// Stores the first of `tasks`, while they go the way of one that has been checked, and end within
+/// `whole`. Returns how many those are, and their bytes.
+#[inline(never)]
+fn store_alike(
+    pool: &mut Pool<Job>,
+    jobs: &mut List,
+    tasks: &[Task],
+    checked: Extent,
+    whole: (Local, Remote),
+) -> (u32, u64) {
+    let (mut count, mut bytes) = (0, 0);
+    let is_within =
+        |offset: u64, length, end| offset.checked_add(length).is_some_and(|at| at <= end);
+    for task in tasks {
+        let (local, remote) = match (task, checked.kind) {
+            (Task::Put(local, remote), Kind::Put) | (Task::Get(local, remote), Kind::Get) => {
+                (local, remote)
+            }
+            _ => break,
+        };
+        let (local_offset, remote_offset, length) = (local.offset, remote.offset, local.length);
+        if (local.region, remote.region) != (whole.0.region, whole.1.region)
+            || !is_within(local_offset, length, whole.0.length)
+            || !is_within(remote_offset, length, whole.1.offset)
+        {
+            break;
+        }
+        Job::new(Extent { local_offset, remote_offset, length, ..checked }).append(pool, jobs);
+        (count, bytes) = (count + 1, bytes + length);
+    }
+    (count, bytes)
 }
 
 #[inline(never)]
@@ -107,7 +162,7 @@ fn store_blocks<D, M: Memory>(
     let mut job = Job::new(Extent { length, ..Extent::NONE });
     job.pattern = Some(index as u16);
     transfers.pending_bytes += length;
-    transfers.add_job(jobs, job);
+    job.append(&mut transfers.jobs, jobs);
 
     for &(local, remote) in list.regions {
         peer.shared.regions.check(local)?;
@@ -129,9 +184,9 @@ fn store_blocks<D, M: Memory>(
         info.end_of(Object::Remote, last, block.length)?;
 
         let transfers = &mut peer.shared.transfers;
-        transfers.uses.add(&extent);
+        transfers.uses.add(&extent, 1);
         let mut pairs = transfers.patterns[index].pairs;
-        transfers.add_job(&mut pairs, Job::new(extent));
+        Job::new(extent).append(&mut transfers.jobs, &mut pairs);
         transfers.patterns[index].pairs = pairs;
     }
     Ok(())

@@ -4,7 +4,7 @@ use super::express;
 use super::tables::Tables;
 use crate::driver::{Destination, Driver, Event, LaneId};
 use crate::memory::Memory;
-use crate::protocol::{inbound, upkeep};
+use crate::protocol::{inbound, runs, upkeep};
 use crate::region::RailSet;
 
 /// The most events that one rail gives in a turn.
@@ -102,14 +102,22 @@ fn finish<M: Memory>(tables: &mut Tables<impl Driver<M>, M>, lane: LaneId, count
     let Some((index, ordinal)) = tables.locate(lane).filter(|_| count > 0) else { return };
     // Leaving the log alone lets a steady stream find its way back to the fast path.
     let logged = tables.beside_log(index, |peer| {
-        for left in (1..=count).rev() {
+        let mut left = u32::from(count);
+        while left > 0 {
+            if crate::HAS_RUNS
+                && let ended @ 1.. = runs::finish(peer, ordinal, left)
+            {
+                left -= ended;
+                continue;
+            }
             let Some(posted) = peer.lanes[ordinal].posted.pop() else {
                 // The probe of a lane on probation has no record.
                 upkeep::prove(peer, ordinal);
-                return u32::from(left).min(peer.endpoint.log.entries.len()) as u16;
+                return left.min(peer.endpoint.log.entries.len()) as u16;
             };
             peer.lanes[ordinal].link.forgive();
             inbound::finish(peer, ordinal, posted, value);
+            left -= 1;
         }
         0
     });

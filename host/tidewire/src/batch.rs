@@ -23,8 +23,9 @@ impl Worker {
         options: &BatchOptions,
     ) -> Result<BatchId> {
         self.tell_time();
-        self.busy_turns_left = 1;
-        Ok(self.core.submit_batch(endpoint, tasks, options)?)
+        let batch = self.core.submit_batch(endpoint, tasks, options)?;
+        self.pace_clock();
+        Ok(batch)
     }
 
     /// How far a batch has come.

@@ -51,7 +51,7 @@ pub struct Worker {
     imports: FxHashMap<EndpointId, Atlas<RemoteId>>,
     rails: Vec<RailInfo>,
     _bounce: Option<Region>,
-    pub(crate) busy_turns_left: u32,
+    busy_turns_left: u32,
     last_upkeep_us: u64,
     /// Whether a panic has left the core halfway through a step.
     pub(crate) is_wrecked: bool,
@@ -450,13 +450,16 @@ impl Worker {
         (is_due && self.upkeep(Duration::ZERO)) | !progress.idle
     }
 
-    /// Tells the core the time, and has that done at every turn while deadlines, speeds and timings
-    /// depend on it.
     pub(crate) fn tell_time(&mut self) -> u64 {
         let now_us = self.control.now_us();
         self.core.set_time(now_us);
-        self.busy_turns_left = if self.core.has_pending_tasks() { 1 } else { BUSY_TURNS_MAX };
+        self.pace_clock();
         now_us
+    }
+
+    /// Has the clock read at every turn while deadlines, speeds and timings depend on it.
+    pub(crate) fn pace_clock(&mut self) {
+        self.busy_turns_left = if self.core.has_pending_tasks() { 1 } else { BUSY_TURNS_MAX };
     }
 
     pub(crate) fn upkeep(&mut self, patience: Duration) -> bool {
