@@ -2,6 +2,7 @@
 
 use crate::completion::Ticket;
 use crate::sys::{self, check};
+use std::ffi::c_int;
 use std::{io, ptr};
 use tidewire_core::driver::{LaneId, Refusal, Span, Target};
 use tidewire_core::memory::Atomic;
@@ -28,9 +29,12 @@ struct Link {
 /// Its storage never grows or moves. Links point at each other only while they are handed over.
 pub struct Chain {
     queue_pair: *mut sys::ibv_qp,
-    links: Vec<Link>,
-    /// The inline bytes of the links, one after the other.
-    inline: Vec<u8>,
+    links: Box<[Link]>,
+    /// How many of them are in use. The others keep what they held, so that little is written.
+    count: usize,
+    /// Room for the inline bytes of each link.
+    inline: Box<[u8]>,
+    inline_bytes_max: usize,
     /// What has been posted since the last signalled request.
     unsignalled: Ticket,
     /// A request has been rejected, so no later one may start.
@@ -53,8 +57,10 @@ impl Chain {
     ) -> Self {
         Self {
             queue_pair,
-            links: Vec::with_capacity(depth.into()),
-            inline: Vec::with_capacity(usize::from(depth) * inline_bytes_max as usize),
+            links: vec![Link::default(); depth.into()].into(),
+            count: 0,
+            inline: vec![0; usize::from(depth) * inline_bytes_max as usize].into(),
+            inline_bytes_max: inline_bytes_max as usize,
             unsignalled: Ticket {
                 lane,
                 generation,
@@ -72,13 +78,13 @@ impl Chain {
     }
 
     /// Adds work on registered memory. The ledger keeps the chain within its depth.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, operation: Operation, span: Span, fenced: bool) {
         self.link(operation, span, if fenced { sys::IBV_SEND_FENCE } else { 0 });
     }
 
-    /// Adds work whose `length` bytes `fill` supplies now.
-    #[inline]
+    /// Adds work whose `length` bytes, which are within the inline limit, `fill` supplies now.
+    #[inline(always)]
     pub fn push_inline(
         &mut self,
         operation: Operation,
@@ -86,73 +92,59 @@ impl Chain {
         fenced: bool,
         fill: impl FnOnce(&mut [u8]) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        let start = self.inline.len();
-        if length as usize > self.inline.capacity() - start {
-            return Err(Refusal::Fault);
-        }
-        self.inline.resize(start + length as usize, 0);
-        fill(&mut self.inline[start..]).inspect_err(|_| self.inline.truncate(start))?;
+        let start = self.count * self.inline_bytes_max;
+        fill(self.inline.get_mut(start..start + length as usize).ok_or(Refusal::Fault)?)?;
         let flags = sys::IBV_SEND_INLINE | if fenced { sys::IBV_SEND_FENCE } else { 0 };
         // The address is an offset until the chain is handed over.
         self.link(operation, Span { address: start as u64, length, key: 0 }, flags);
         Ok(())
     }
 
-    #[inline]
-    fn link(&mut self, operation: Operation, span: Span, send_flags: sys::ibv_send_flags) {
+    #[inline(always)]
+    fn link(&mut self, operation: Operation, span: Span, mut flags: sys::ibv_send_flags) {
         self.unsignalled.units += 1;
         self.unsignalled.frames += u8::from(matches!(operation, Operation::StagedSend));
         let is_atomic = matches!(operation, Operation::Atomic(..));
-        let (opcode, wr) = encode(operation);
-        let request = sys::ibv_send_wr {
-            wr_id: Ticket { is_atomic, ..self.unsignalled }.to_id(),
-            // Some devices read a length of 0 as 2 GiB.
-            num_sge: (span.length > 0).into(),
-            opcode,
-            send_flags,
-            wr,
-            ..Default::default()
-        };
-        self.links.push(Link { request, data: element(span) });
+        let ticket = Ticket { is_atomic, is_rejected: false, ..self.unsignalled };
         if is_atomic {
-            self.signal_last();
-        }
-    }
-
-    fn signal_last(&mut self) {
-        if let Some(last) = self.links.last_mut() {
-            last.request.send_flags |= sys::IBV_SEND_SIGNALED;
+            flags |= sys::IBV_SEND_SIGNALED;
             (self.unsignalled.units, self.unsignalled.frames) = (0, 0);
         }
+        let Link { request, data } = &mut self.links[self.count];
+        // Some devices read a length of 0 as 2 GiB.
+        (request.wr_id, request.send_flags, request.num_sge) =
+            (ticket.to_id(), flags, (span.length > 0).into());
+        encode(operation, request);
+        *data = element(span);
+        self.count += 1;
     }
 
     /// Hands the chain over in one call. After an error, any first part of it may have been taken.
+    #[inline(always)]
     pub fn submit(&mut self) -> io::Result<()> {
-        if self.links.is_empty() {
-            return Ok(());
-        }
-        self.signal_last();
+        let links = &mut self.links[..std::mem::take(&mut self.count)];
+        let Some(last) = links.last_mut().filter(|_| !self.is_cut) else { return Ok(()) };
+        last.request.send_flags |= sys::IBV_SEND_SIGNALED;
+        (self.unsignalled.units, self.unsignalled.frames) = (0, 0);
         let mut first = ptr::null_mut();
-        for Link { request, data } in self.links.iter_mut().rev() {
+        for Link { request, data } in links.iter_mut().rev() {
             if request.send_flags & sys::IBV_SEND_INLINE != 0 {
                 data.addr += self.inline.as_ptr() as u64;
             }
             (request.sg_list, request.next) = (data, first);
             first = request;
         }
-        // SAFETY: the links and the inline bytes stay where they are until they are cleared.
-        let outcome = if self.is_cut { Ok(()) } else { unsafe { self.post(first) } };
-        let outcome = outcome.or_else(|(error, rejected)| self.cut_at(rejected, error));
-        self.links.clear();
-        self.inline.clear();
-        outcome
+        // SAFETY: the links and the inline bytes stay as they are during the call.
+        unsafe { self.post(first) }.or_else(|(status, rejected)| self.cut_at(rejected, status))
     }
 
     /// Some providers reject a bad request at once, having taken those before it. An empty write
     /// takes its place, whose completion tells that those have finished and that it is to blame.
     #[cold]
-    fn cut_at(&mut self, rejected: *mut sys::ibv_send_wr, error: io::Error) -> io::Result<()> {
+    #[inline(never)]
+    fn cut_at(&mut self, rejected: *mut sys::ibv_send_wr, status: c_int) -> io::Result<()> {
         self.is_cut = true;
+        let Err(error) = check(status) else { return Ok(()) };
         let link = self.links.iter().find(|link| ptr::eq(&link.request, rejected));
         let link = link.filter(|_| error.raw_os_error() == Some(libc::EINVAL)).ok_or(error)?;
         let mut stand_in = sys::ibv_send_wr {
@@ -162,26 +154,27 @@ impl Chain {
             ..Default::default()
         };
         // SAFETY: the request points to nothing.
-        unsafe { self.post(&mut stand_in) }.map_err(|(error, _)| error)
+        unsafe { self.post(&mut stand_in) }.or_else(|(status, _)| check(status))
     }
 
-    /// An error comes with the first request that was not taken.
+    /// An error is a status other than 0, with the first request that was not taken.
     ///
     /// # Safety
     ///
     /// The requests, their lists and their inline bytes must be valid. That is all that the
     /// provider reads: the device checks every other address against its key.
+    #[inline(always)]
     unsafe fn post(
         &self,
         first: *mut sys::ibv_send_wr,
-    ) -> Result<(), (io::Error, *mut sys::ibv_send_wr)> {
+    ) -> Result<(), (c_int, *mut sys::ibv_send_wr)> {
         let mut rejected = ptr::null_mut();
         // SAFETY: the queue pair is alive, and the caller answers for the requests.
         let status = unsafe {
             let post = (*(*self.queue_pair).context).ops.post_send;
             post.map_or(libc::EOPNOTSUPP, |post| post(self.queue_pair, first, &mut rejected))
         };
-        check(status).map_err(|error| (error, rejected))
+        if status == 0 { Ok(()) } else { Err((status, rejected)) }
     }
 
     /// Posts a receive buffer at once.
@@ -209,10 +202,10 @@ fn element(span: Span) -> sys::ibv_sge {
     sys::ibv_sge { addr: span.address, length: span.length, lkey: span.key }
 }
 
-#[inline]
-fn encode(operation: Operation) -> (sys::ibv_wr_opcode, sys::ibv_send_wr__bindgen_ty_2) {
-    let mut remote = sys::ibv_send_wr__bindgen_ty_2::default();
-    let opcode = match operation {
+#[inline(always)]
+fn encode(operation: Operation, request: &mut sys::ibv_send_wr) {
+    let remote = &mut request.wr;
+    request.opcode = match operation {
         Operation::Send | Operation::StagedSend => sys::IBV_WR_SEND,
         Operation::Write(at) | Operation::Read(at) => {
             (remote.rdma.remote_addr, remote.rdma.rkey) = (at.address, at.key);
@@ -223,7 +216,7 @@ fn encode(operation: Operation) -> (sys::ibv_wr_opcode, sys::ibv_send_wr__bindge
             (remote.atomic.remote_addr, remote.atomic.rkey) = (at.address, at.key);
             match atomic {
                 Atomic::FetchAdd(addend) => {
-                    remote.atomic.compare_add = addend;
+                    (remote.atomic.compare_add, remote.atomic.swap) = (addend, 0);
                     sys::IBV_WR_ATOMIC_FETCH_AND_ADD
                 }
                 Atomic::CompareSwap { expected, desired } => {
@@ -233,5 +226,4 @@ fn encode(operation: Operation) -> (sys::ibv_wr_opcode, sys::ibv_send_wr__bindge
             }
         }
     };
-    (opcode, remote)
 }

@@ -7,7 +7,9 @@ use std::mem::MaybeUninit;
 use tidewire_core::driver::{Cause, LaneId};
 use tidewire_rc::Failure;
 
-const BATCH: usize = 16;
+const BATCH: usize = 32;
+/// Where an id has its units.
+const UNITS: u64 = 0xffff << 32;
 
 /// What a work request carries in its id, so that its completion needs no table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    #[inline(always)]
     pub fn to_id(self) -> u64 {
         u64::from(self.lane.0)
             | u64::from(self.generation) << 16
@@ -114,11 +117,24 @@ impl Completions {
         // SAFETY: the queue is alive, and the batch has that much room.
         let count = unsafe { (self.poll)(self.queue, room as c_int, batch.as_mut_ptr().cast()) };
         let count = usize::try_from(count).map_err(|_| Unreadable)?;
-        for entry in batch.iter().take(count).map(MaybeUninit::as_ptr) {
+        let mut entries = batch.iter().take(count).map(MaybeUninit::as_ptr).peekable();
+        while let Some(entry) = entries.next() {
             // SAFETY: the provider wrote this entry. Only the fields that go with its status are
             // read. The length of a send is not one of those.
             self.backlog.push_back(unsafe {
-                let ticket = Ticket::from_id((*entry).wr_id);
+                let mut id = (*entry).wr_id;
+                // Successes of one lane, for units that hold nothing, are handed on as one.
+                let is_plain = |entry: *const sys::ibv_wc, lane: u32| {
+                    (*entry).status == sys::IBV_WC_SUCCESS
+                        && (*entry).wr_id & !UNITS == lane.into()
+                        && (*entry).wr_id & UNITS != 0
+                };
+                if is_plain(entry, id as u32) {
+                    while let Some(next) = entries.next_if(|&next| is_plain(next, id as u32)) {
+                        id += (*next).wr_id & UNITS;
+                    }
+                }
+                let ticket = Ticket::from_id(id);
                 let outcome = match (*entry).status {
                     sys::IBV_WC_SUCCESS if ticket.units == 0 => Ok((*entry).byte_len),
                     sys::IBV_WC_SUCCESS => Ok(0),

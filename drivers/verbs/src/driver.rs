@@ -102,9 +102,20 @@ impl<M: Memory> Driver<M> for Verbs {
     #[inline(always)]
     fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
         let lane = open_lane(&mut self.lanes, lane).ok_or(Refusal::Full)?;
-        self.ledger.charge(&mut lane.account)?;
-        let pushed = lane.push(work, fenced, &self.abilities);
-        pushed.inspect_err(|_| self.ledger.credit(&mut lane.account, 1))
+        lane.post(work, fenced, &mut self.ledger, &self.abilities)
+    }
+
+    #[inline(always)]
+    fn post_and_ring(
+        &mut self,
+        lane: LaneId,
+        work: Work<'_, M>,
+        fenced: bool,
+    ) -> Result<(), Refusal> {
+        let lane = open_lane(&mut self.lanes, lane).ok_or(Refusal::Full)?;
+        lane.post(work, fenced, &mut self.ledger, &self.abilities)?;
+        lane.ring(&mut self.ledger);
+        Ok(())
     }
 
     fn ring(&mut self, lane: LaneId) {

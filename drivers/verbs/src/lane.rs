@@ -51,9 +51,21 @@ impl Lane {
         Ok(())
     }
 
-    /// Adds work for which the ledger has made room.
+    /// Reserves room for work, and adds it.
     #[inline(always)]
-    pub fn push<M: Memory>(
+    pub fn post<M: Memory>(
+        &mut self,
+        work: Work<'_, M>,
+        fenced: bool,
+        ledger: &mut Ledger,
+        abilities: &Abilities,
+    ) -> Result<(), Refusal> {
+        ledger.charge(&mut self.account)?;
+        self.push(work, fenced, abilities).inspect_err(|_| ledger.credit(&mut self.account, 1))
+    }
+
+    #[inline(always)]
+    fn push<M: Memory>(
         &mut self,
         work: Work<'_, M>,
         fenced: bool,
@@ -85,6 +97,7 @@ impl Lane {
         Ok(())
     }
 
+    #[inline(never)]
     fn push_message<M: Memory>(
         &mut self,
         header: &[u8],
@@ -106,6 +119,7 @@ impl Lane {
         }
     }
 
+    #[inline(always)]
     pub fn ring(&mut self, ledger: &mut Ledger) {
         if self.chain.submit().is_err() {
             ledger.suspect(&mut self.account, Cause::Stopped.into());

@@ -85,7 +85,10 @@ impl driver::Driver<Bytes> for Rail {
 
     #[inline(always)]
     fn post(&mut self, lane: LaneId, work: Work<'_, Bytes>, fenced: bool) -> Result<(), Refusal> {
-        call!(self, post(lane, work, fenced))
+        match self {
+            Self::Verbs(rail) => rail.post(lane, work, fenced),
+            other => call!(other, post(lane, work, fenced)),
+        }
     }
 
     #[inline(always)]
@@ -100,7 +103,10 @@ impl driver::Driver<Bytes> for Rail {
         work: Work<'_, Bytes>,
         fenced: bool,
     ) -> Result<(), Refusal> {
-        call!(self, post_and_ring(lane, work, fenced))
+        match self {
+            Self::Verbs(rail) => rail.post_and_ring(lane, work, fenced),
+            other => call!(other, post_and_ring(lane, work, fenced)),
+        }
     }
 
     #[inline(always)]
