@@ -22,7 +22,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// Any driver but loopback needs the NIC model, which is paused once the worker is connected.
+    /// An RDMA driver needs the NIC model, which is paused once the worker is connected.
     pub fn new(driver: Driver) -> tidewire::Result<Self> {
         Self::with(Worker::builder().driver(driver), 0)
     }
@@ -42,16 +42,16 @@ impl Rig {
         worker.wait_connected(endpoint, Duration::from_secs(10))?;
         let remote = worker.import(endpoint, target.descriptor())?;
         (0..10).for_each(|_| worker.sleep(Duration::from_millis(1)));
-        let step = (driver != Driver::Loopback).then(|| {
+        let step = matches!(driver, Driver::Mlx5 | Driver::Verbs).then(|| {
             model::<()>(c"nic_model_pause").expect("this runs under tests/lib/with-nic-model")();
             model(c"nic_model_step").expect("the model can be stepped")
         });
         Ok(Self { worker, endpoint, source, remote, target, step })
     }
 
-    /// Lets the model do all that is due, and returns how many work requests that was.
-    pub fn run_nic(&self) -> u64 {
-        self.step.map_or(0, |step| step())
+    /// Lets the model do all that is due, and returns how many work requests that was, if it runs.
+    pub fn run_nic(&self) -> Option<u64> {
+        self.step.map(|step| step())
     }
 
     /// Whether the word has arrived in each of the target's first `words`.

@@ -361,10 +361,10 @@ impl<'a> Requests<'a> {
         });
     }
 
-    /// The same for logged units that are no atomics. Returns how many had a slot.
+    /// The same for logged units that are no atomics.
     #[inline(always)]
-    pub fn announce_all(&mut self, indices: impl DoubleEndedIterator<Item = u32>) -> u32 {
-        self.ended.extend(&mut self.pool, indices, |request| request.place = Place::Ended)
+    pub fn announce_all(&mut self, indices: impl Iterator<Item = u32>) {
+        self.ended.extend(&mut self.pool, indices, |request| request.place = Place::Ended);
     }
 
     #[inline(always)]

@@ -29,19 +29,20 @@ fn round<const IS_SILENT: bool, const IS_FENCED: bool>(rig: &mut Rig, batch: u64
         last = Some(rig.worker.flush(rig.endpoint).ok()?);
     }
     assert!(
-        rig.run_nic() == batch + u64::from(IS_SILENT),
+        rig.run_nic().is_none_or(|units| units == batch + u64::from(IS_SILENT)),
         "each put was posted at once, with no other work"
     );
 
-    while rig.worker.progress() {
+    loop {
+        let has_moved = rig.worker.progress();
         while let Some(done) = rig.worker.completion() {
             done.result.ok()?;
             if Some(done.request) == last {
                 return Some(());
             }
         }
+        has_moved.then_some(())?;
     }
-    None
 }
 
 #[inline(never)]

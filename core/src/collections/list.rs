@@ -92,35 +92,28 @@ impl<const KIND: usize> List<KIND> {
         self.last = index;
     }
 
-    /// Adds those of `indices` that the pool has at the back, and lets `change` have each. Returns
-    /// how many those were.
+    /// Adds slots at the back, and lets `change` have each. Every slot is visited once.
     #[inline(always)]
     pub fn extend<T: Linked<KIND>>(
         &mut self,
         pool: &mut Pool<T>,
-        indices: impl DoubleEndedIterator<Item = u32>,
+        mut indices: impl Iterator<Item = u32>,
         change: impl Fn(&mut T),
-    ) -> u32 {
-        let (mut count, mut next, mut last) = (0, NONE, NONE);
-        for index in indices.rev() {
-            let Some(value) = pool.get_mut(index) else { continue };
+    ) {
+        let Some(first) = indices.next() else { return };
+        self.push(pool, first);
+        let (mut previous, mut index) = (pool[first].links().previous, first);
+        let mut link = |index: u32, links| {
+            let value = &mut pool[index];
             change(value);
-            value.links().next = next;
-            match pool.get_mut(next) {
-                Some(next) => next.links().previous = index,
-                None => last = index,
-            }
-            (next, count) = (index, count + 1);
+            *value.links() = links;
+        };
+        for next in indices {
+            link(index, Links { previous, next });
+            (previous, index) = (index, next);
         }
-        if count > 0 {
-            pool[next].links().previous = self.last;
-            match self.last() {
-                Some(before) => pool[before].links().next = next,
-                None => self.first = next,
-            }
-            self.last = last;
-        }
-        count
+        link(index, Links { previous, next: NONE });
+        self.last = index;
     }
 
     /// Adds a slot in front of `next`, which is in this list.
@@ -137,8 +130,8 @@ impl<const KIND: usize> List<KIND> {
     /// Takes the slot at the front.
     #[inline(always)]
     pub fn pop(&mut self, pool: &mut Pool<impl Linked<KIND>>) -> Option<u32> {
-        let first = self.first()?;
-        self.first = pool[first].links().next;
+        let first = self.first;
+        self.first = pool.get_mut(first)?.links().next;
         Some(first)
     }
 

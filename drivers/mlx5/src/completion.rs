@@ -138,18 +138,13 @@ impl CompletionRing {
 
     /// Gives the next entry back to the device.
     fn consume(&mut self) {
-        self.step();
+        // SAFETY: that is the next entry.
+        unsafe { self.step_past(self.cursor) };
         self.record_next();
     }
 
-    /// Moves past the next entry. The device learns of that from [`Self::record_next`].
-    #[inline(always)]
-    pub(crate) fn step(&mut self) {
-        // SAFETY: that is the next entry.
-        unsafe { self.step_past(self.cursor) }
-    }
-
-    /// As [`Self::step`]. After a barrier, that would have to load the entry's place again.
+    /// Moves past the next entry, whose place need not be loaded again after a barrier. The device
+    /// learns of that from [`Self::record_next`].
     ///
     /// # Safety
     ///
@@ -163,6 +158,43 @@ impl CompletionRing {
             // SAFETY: the entry was not the last.
             self.cursor = unsafe { entry.add(self.entry_bytes) };
         }
+    }
+
+    /// Moves past up to `count_max` entries that report, one by one, the WQEs of `queue_pair` after
+    /// that at `index`. Returns how many there were.
+    ///
+    /// All that tells such an entry is in its last word, so one load needs no barrier within it.
+    #[inline(always)]
+    pub(crate) fn step_past_sequels(
+        &mut self,
+        queue_pair: u32,
+        index: u16,
+        count_max: u16,
+        platform: &impl Platform,
+    ) -> u16 {
+        if cfg!(not(target_pointer_width = "64")) {
+            return 0;
+        }
+        // Neither index wraps meanwhile, and the lap's last entry is left for `step_past`.
+        let count_max =
+            u32::from(count_max.min(u16::MAX - index)).min(!self.next & self.mask) as u16;
+        let (mut cursor, mut expected, mut count) =
+            (self.cursor, cqe::sent(queue_pair, index, self.owner), 0);
+        while count < count_max {
+            expected += cqe::NEXT_INDEX;
+            // SAFETY: the word is aligned, and within an entry of this lap.
+            let word = unsafe { cursor.add(cqe::QUEUE_PAIR_AT).cast::<u64>().read_volatile() };
+            if u64::from_be(word) & cqe::SENT_MASK != expected {
+                break;
+            }
+            // SAFETY: the entry was not the last.
+            (cursor, count) = (unsafe { cursor.add(self.entry_bytes) }, count + 1);
+        }
+        if count > 0 {
+            platform.acquire();
+            (self.cursor, self.next) = (cursor, self.next.wrapping_add(count.into()));
+        }
+        count
     }
 
     #[cold]

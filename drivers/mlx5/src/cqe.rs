@@ -31,6 +31,16 @@ pub const fn queue_pair(word: [u8; 4]) -> u32 {
     u32::from_be_bytes(word) & 0xff_ffff
 }
 
+/// The bits of an entry's last word that [`sent`] gives, and one step of the index there.
+pub const SENT_MASK: u64 = 0x00ff_ffff_ffff_00ff;
+pub const NEXT_INDEX: u64 = 1 << 16;
+
+/// The last word of an entry that reports finished work.
+#[inline(always)]
+pub const fn sent(queue_pair: u32, index: u16, owner: u8) -> u64 {
+    (queue_pair as u64) << 32 | (index as u64) << 16 | owner as u64
+}
+
 /// What an entry says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {

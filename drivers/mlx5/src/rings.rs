@@ -126,15 +126,13 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
         }
         // SAFETY: `poll` has just found the entry there, and the ring has not moved since.
         unsafe { self.completions.step_past(place) };
-        while count < unfinished
-            && let Some(sent) = self.completions.glance().sent(&self.platform)
-        {
-            let further = lane.send.count_to(sent.index());
-            if sent.queue_pair() != queue_pair || further <= count || further > unfinished {
-                break;
-            }
-            count = further;
-            self.completions.step();
+        if count < unfinished {
+            count += self.completions.step_past_sequels(
+                queue_pair,
+                index,
+                unfinished - count,
+                &self.platform,
+            );
         }
         self.completions.record_next();
         lane.send.retire_regular(count);

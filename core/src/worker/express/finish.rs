@@ -49,9 +49,15 @@ pub(in crate::worker) fn finish(
 /// those were.
 #[inline(never)]
 fn announce(log: &Log, requests: &mut Requests, count: u32) -> u32 {
-    let mut announced = 0;
+    let mut silent = 0;
     for part in log.entries.oldest(count) {
-        announced += requests.announce_all(part.iter().map(|entry| entry.request));
+        let slots = part.iter().map(|entry| entry.request);
+        if log.signalled == log.entries.len() {
+            requests.announce_all(slots);
+        } else {
+            silent += slots.clone().filter(|&slot| slot == Entry::SILENT).count() as u32;
+            requests.announce_all(slots.filter(|&slot| slot != Entry::SILENT));
+        }
     }
-    announced
+    count - silent
 }

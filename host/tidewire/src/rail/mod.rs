@@ -68,6 +68,24 @@ macro_rules! call {
     };
 }
 
+/// The same, with the verbs driver inlined too, so that it gets only the code for one kind of work.
+macro_rules! post {
+    ($rail:expr, $method:ident($($argument:expr),*)) => {
+        match $rail {
+            Rail::Verbs(rail) => {
+                second_choice();
+                rail.$method($($argument),*)
+            }
+            other => call!(other, $method($($argument),*)),
+        }
+    };
+}
+
+/// Keeps the compiler from giving up any of the direct path's registers for what follows.
+#[cold]
+#[inline(always)]
+const fn second_choice() {}
+
 #[cold]
 #[inline(never)]
 fn outlined<T>(call: impl FnOnce() -> T) -> T {
@@ -85,10 +103,7 @@ impl driver::Driver<Bytes> for Rail {
 
     #[inline(always)]
     fn post(&mut self, lane: LaneId, work: Work<'_, Bytes>, fenced: bool) -> Result<(), Refusal> {
-        match self {
-            Self::Verbs(rail) => rail.post(lane, work, fenced),
-            other => call!(other, post(lane, work, fenced)),
-        }
+        post!(self, post(lane, work, fenced))
     }
 
     #[inline(always)]
@@ -103,10 +118,7 @@ impl driver::Driver<Bytes> for Rail {
         work: Work<'_, Bytes>,
         fenced: bool,
     ) -> Result<(), Refusal> {
-        match self {
-            Self::Verbs(rail) => rail.post_and_ring(lane, work, fenced),
-            other => call!(other, post_and_ring(lane, work, fenced)),
-        }
+        post!(self, post_and_ring(lane, work, fenced))
     }
 
     #[inline(always)]
