@@ -44,11 +44,12 @@ need_peers() {
 
 # harness SCRIPT ARGUMENT...: runs it in a network namespace that has only loopback. Mooncake
 # listens on every interface and has defaults that name other people's hosts, and UCX takes any
-# interface that it finds.
+# interface that it finds. All get the congestion control that every kernel has: one that paces,
+# as BBR does, makes loopback slow and erratic.
 harness() {
-  local as_root=()
+  local as_root=() setup='ip link set lo up && echo reno >/proc/sys/net/ipv4/tcp_congestion_control'
   ((EUID == 0)) || as_root=(--map-root-user)
   ulimit -n "$(ulimit -Hn)"
-  unshare --net "${as_root[@]}" sh -c 'ip link set lo up && exec "$@"' - \
+  unshare --net "${as_root[@]}" sh -c "$setup"' && exec "$@"' - \
     "$venv/bin/python" -B "benches/peers/$1" --out target/benches "${@:2}"
 }
