@@ -47,7 +47,9 @@ impl DeviceWishes {
                 let all = [("cuda", Cuda), ("rocm", Rocm), ("other", Other)];
                 self.kind = Some(choice(name, value.extract()?, &all)?);
             }
-            "locality" => self.locality = Some(value.extract::<&str>()?.parse().or_raise()?),
+            "locality" => {
+                self.locality = Some(value.extract::<&str>()?.parse::<PciAddress>().or_raise()?)
+            }
             "hooks" => self.hooks = Some(Copiers::new(value.extract()?)?),
             _ => return Ok(false),
         }

@@ -1,7 +1,7 @@
 //! Which class of `tidewire.errors` each error becomes.
 
-use pyo3::{PyErr, PyResult};
-use tidewire::{Error, Failure, Refusal};
+use pyo3::prelude::*;
+use tidewire::{Error, Failure, GroupError, Refusal};
 
 macro_rules! classes {
     ($($name:ident)*) => {$(pyo3::import_exception!(tidewire.errors, $name);)*};
@@ -13,6 +13,7 @@ classes! {
     MissingRightError NeverFitsError NotConnectedError NotPublishedError OutOfBoundsError RefusedError
     RevokedError ShutDownError StaleError StillMappedError SystemCallError TimedOutError TokenError
     UnusableBufferError WrongKeyError
+    AbsentError DeadHolderError LayoutError LockTimedOutError LostError RankError
 }
 
 mod base {
@@ -27,6 +28,33 @@ impl<T> OrRaise<T> for tidewire::Result<T> {
     fn or_raise(self) -> PyResult<T> {
         self.map_err(exception)
     }
+}
+
+impl<T> OrRaise<T> for Result<T, GroupError> {
+    #[inline]
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(|error| {
+            crate::waiting::interruption().unwrap_or_else(|| group_exception(error))
+        })
+    }
+}
+
+#[cold]
+fn group_exception(error: GroupError) -> PyErr {
+    let text = error.to_string();
+    let (exception, ranks) = match error {
+        GroupError::Engine(error) => return exception(error),
+        GroupError::Invalid(_) => return InvalidError::new_err(text),
+        GroupError::Layout { .. } => return LayoutError::new_err(text),
+        GroupError::Elsewhere { rank, .. } => (RankError::new_err(text), vec![rank]),
+        GroupError::Absent { ranks, .. } => (AbsentError::new_err(text), ranks),
+        GroupError::Unanswered { rank } => (AbsentError::new_err(text), vec![rank]),
+        GroupError::Lost { rank, .. } => (LostError::new_err(text), vec![rank]),
+        GroupError::LockTimedOut { ranks, .. } => (LockTimedOutError::new_err(text), ranks),
+        GroupError::DeadHolder { holder, .. } => (DeadHolderError::new_err(text), vec![holder]),
+        _ => return base::Error::new_err(text),
+    };
+    Python::attach(|py| exception.value(py).setattr("ranks", ranks)).err().unwrap_or(exception)
 }
 
 pub fn exception(error: impl Into<Error>) -> PyErr {

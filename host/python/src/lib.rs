@@ -7,13 +7,16 @@
 //! The comments on classes and methods are their docstrings. Their types are in `_native.pyi`.
 
 mod awaiting;
+mod collective;
 mod column;
 mod descriptor;
 mod device;
 mod dlpack;
 mod engine;
 mod errors;
+mod fields;
 mod fork;
+mod group;
 mod handles;
 mod logs;
 mod mail;
@@ -26,6 +29,7 @@ mod remote;
 mod tasks;
 mod view;
 mod waiting;
+mod window;
 mod work;
 
 /// The compiled half of `tidewire`, which exports all that is public here.
@@ -36,11 +40,14 @@ mod native {
         awaiting::{Bell, Pending},
         descriptor::Descriptor,
         engine::Engine,
+        fields::Fields,
+        group::{Group, apportion, overlap, partition},
         handles::{Batch, Request},
         mail::{dismiss_courier, take_mail, wait_for_mail},
         peer::{EndpointId, Peer},
         region::Region,
         remote::RemoteRegion,
+        window::Window,
     };
     use pyo3::prelude::*;
 

@@ -167,27 +167,49 @@ impl Region {
         view: *mut ffi::Py_buffer,
         flags: i32,
     ) -> PyResult<()> {
-        // SAFETY: Python gives a view to fill, which must have no object after an error.
-        unsafe { (*view).obj = std::ptr::null_mut() };
-        let region = this.get().open()?;
-        let start = region.as_ptr().map(|start| start.as_ptr().cast());
-        let start = start.ok_or_else(|| {
-            UnusableBufferError::new_err("the region is on a device, or behind hooks")
-        })?;
-        let (length, is_read_only) = (region.length() as isize, region.is_read_only().into());
-        // SAFETY: the view gets a share of the region, which keeps the memory even if it is closed.
-        unsafe {
-            if ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, length, is_read_only, flags) != 0
-            {
-                return Err(PyErr::fetch(this.py()));
-            }
-            (*view).internal = Box::into_raw(Box::new(Resident::new(region))).cast();
-        }
-        Ok(())
+        // SAFETY: Python gives a view to fill.
+        unsafe { export(this.as_any(), this.get().open(), view, flags) }
     }
 
     unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {
-        // SAFETY: `__getbuffer__` put this box there, and a view is released once.
-        drop(unsafe { Box::<Resident<Arc<tidewire::Region>>>::from_raw((*view).internal.cast()) });
+        // SAFETY: `__getbuffer__` has filled the view, which is released once.
+        unsafe { release(view) }
     }
+}
+
+/// Shows a region as the buffer of `object`.
+///
+/// # Safety
+///
+/// `view` must be one that Python has given to be filled.
+pub unsafe fn export(
+    object: &Bound<'_, PyAny>,
+    region: PyResult<Arc<tidewire::Region>>,
+    view: *mut ffi::Py_buffer,
+    flags: i32,
+) -> PyResult<()> {
+    // SAFETY: the caller's promise. The view must have no object after an error.
+    unsafe { (*view).obj = std::ptr::null_mut() };
+    let region = region?;
+    let start = region.as_ptr().map(|start| start.as_ptr().cast());
+    let start = start.ok_or_else(|| {
+        UnusableBufferError::new_err("the region is on a device, or behind hooks")
+    })?;
+    let (length, is_read_only) = (region.length() as isize, region.is_read_only().into());
+    // SAFETY: the view gets a share of the region, which keeps the memory even if it is closed.
+    unsafe {
+        if ffi::PyBuffer_FillInfo(view, object.as_ptr(), start, length, is_read_only, flags) != 0 {
+            return Err(PyErr::fetch(object.py()));
+        }
+        (*view).internal = Box::into_raw(Box::new(Resident::new(region))).cast();
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// [`export`] must have filled the view, and it is released once.
+pub unsafe fn release(view: *mut ffi::Py_buffer) {
+    // SAFETY: `export` put this box there.
+    drop(unsafe { Box::<Resident<Arc<tidewire::Region>>>::from_raw((*view).internal.cast()) });
 }

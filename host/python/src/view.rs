@@ -98,11 +98,8 @@ impl View {
             }
         })?;
         let buffer = &*export.0;
-        // SAFETY: a format is a C string that lasts as long as the export.
-        let format = NonNull::new(buffer.format).map(|it| unsafe { CStr::from_ptr(it.as_ptr()) });
-        let format = format.map_or(&[][..], CStr::to_bytes);
-        // The names of fields stand between colons.
-        if format.split(|&byte| byte == b':').step_by(2).any(|codes| codes.contains(&b'O')) {
+        let format = format(buffer);
+        if holds_objects(format) {
             return Err(UnusableBufferError::new_err("the buffer holds Python objects, not data"));
         }
         let item_bytes = buffer.itemsize as usize;
@@ -118,6 +115,78 @@ impl View {
             _export: Box::new(export),
         })
     }
+}
+
+/// Lends the bytes of a contiguous object on the host, to be copied out.
+#[inline]
+pub fn reading<T>(
+    object: &Bound<'_, PyAny>,
+    act: impl FnOnce(&[u8]) -> PyResult<T>,
+) -> PyResult<T> {
+    // SAFETY: they last for the call. As with a file's `write`, the caller leaves them alone meanwhile.
+    lend(object, false, |bytes| act(unsafe { bytes.as_ref() }))
+}
+
+/// The same, to be filled.
+#[inline]
+pub fn writing<T>(
+    object: &Bound<'_, PyAny>,
+    act: impl FnOnce(&mut [u8]) -> PyResult<T>,
+) -> PyResult<T> {
+    // SAFETY: as above, as with `readinto`, and they can be written.
+    lend(object, true, |mut bytes| act(unsafe { bytes.as_mut() }))
+}
+
+/// A plain array needs no [`View`], which would allocate.
+#[inline]
+fn lend<T>(
+    object: &Bound<'_, PyAny>,
+    is_written: bool,
+    act: impl FnOnce(NonNull<[u8]>) -> PyResult<T>,
+) -> PyResult<T> {
+    let mut buffer = ffi::Py_buffer::new();
+    let flags =
+        ffi::PyBUF_ND | ffi::PyBUF_FORMAT | if is_written { ffi::PyBUF_WRITABLE } else { 0 };
+    // SAFETY: both pointers are valid, and the GIL is held.
+    if unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut buffer, flags) } != 0 {
+        drop(PyErr::take(object.py()));
+        return lend_view(object, is_written, act);
+    }
+    let result = match NonNull::new(buffer.buf.cast()).filter(|_| !holds_objects(format(&buffer))) {
+        Some(start) => act(NonNull::slice_from_raw_parts(start, buffer.len as usize)),
+        None => lend_view(object, is_written, act),
+    };
+    // SAFETY: the buffer was filled, has not moved, and is released once.
+    unsafe { ffi::PyBuffer_Release(&raw mut buffer) };
+    result
+}
+
+#[cold]
+fn lend_view<T>(
+    object: &Bound<'_, PyAny>,
+    is_written: bool,
+    act: impl FnOnce(NonNull<[u8]>) -> PyResult<T>,
+) -> PyResult<T> {
+    let view = View::of(object)?;
+    if view.device.is_some() {
+        return Err(UnusableBufferError::new_err("the buffer is on a GPU: use one on the host"));
+    } else if is_written && view.is_read_only {
+        return Err(UnusableBufferError::new_err(
+            "the buffer is read-only, so it cannot be filled",
+        ));
+    }
+    act(view.contiguous()?)
+}
+
+fn format(buffer: &ffi::Py_buffer) -> &[u8] {
+    // SAFETY: a format is a C string that lasts as long as the export.
+    let format = NonNull::new(buffer.format).map(|it| unsafe { CStr::from_ptr(it.as_ptr()) });
+    format.map_or(&[], CStr::to_bytes)
+}
+
+/// The names of fields stand between colons.
+fn holds_objects(format: &[u8]) -> bool {
+    format.split(|&byte| byte == b':').step_by(2).any(|codes| codes.contains(&b'O'))
 }
 
 /// Strides count `unit_bytes` each. Without any, the last axis is the densest.

@@ -2,15 +2,21 @@
 
 use crate::errors::{InvalidError, OrRaise};
 use pyo3::prelude::*;
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
-use tidewire::{Error, Result};
+use tidewire::{Error, GroupError, Result};
 
 /// The longest that Ctrl-C goes unnoticed.
 const TURN: Duration = Duration::from_millis(100);
 /// Calls that may copy more than this release the GIL. For less, taking it back would cost more.
 const BRIEF_BYTES_MAX: u64 = 64 << 10;
+
+thread_local! {
+    /// The exception that has interrupted a group's call, until that call returns.
+    static INTERRUPTION: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
 
 /// A timeout in seconds. `None` and infinity are for ever.
 pub fn duration(seconds: Option<f64>) -> PyResult<Duration> {
@@ -48,6 +54,30 @@ pub fn block<T: Send>(
     wait: impl Fn(Duration) -> Result<T> + Sync,
 ) -> PyResult<T> {
     in_turns(py, duration(timeout)?, wait)?.or_raise()
+}
+
+/// A group's [`WaitHook`](tidewire::WaitHook).
+pub fn without_gil(turn: &mut (dyn FnMut() + Send)) -> bool {
+    let signals = Python::try_attach(|py| {
+        py.detach(&mut *turn);
+        py.check_signals()
+    });
+    // A window may be dropped while the interpreter ends.
+    let Some(signals) = signals else {
+        turn();
+        return true;
+    };
+    signals.map_err(interrupt).is_ok()
+}
+
+/// Has a group's call end with this exception.
+pub fn interrupt(exception: PyErr) -> GroupError {
+    INTERRUPTION.set(Some(exception));
+    GroupError::Interrupted
+}
+
+pub fn interruption() -> Option<PyErr> {
+    INTERRUPTION.take()
 }
 
 /// For a call that would start afresh in each turn: a thread makes it, and is left behind on Ctrl-C.

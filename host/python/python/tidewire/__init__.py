@@ -1,7 +1,8 @@
 """One-sided RDMA transfers: put, get, atomics and notifications, with fences that never block.
 
 An `Engine` makes `Region`s of memory known, and connects to other engines. A `Peer` starts work on
-their regions, and gives a `Request` or a `Batch` to wait for or await.
+their regions, and gives a `Request` or a `Batch` to wait for or await. The ranks of a job form a
+`Group`, and share `Window`s and `Fields`.
 
 >>> with Engine() as server, Engine() as client:
 ...     inbox = bytearray(5)
@@ -15,11 +16,28 @@ bytearray(b'hello')
 """
 
 from ._native import VERSION as __version__
-from ._native import Batch, Descriptor, EndpointId, Engine, Peer, Region, RemoteRegion, Request
+from ._native import (
+    Batch,
+    Descriptor,
+    EndpointId,
+    Engine,
+    Fields,
+    Group,
+    Peer,
+    Region,
+    RemoteRegion,
+    Request,
+    Window,
+    apportion,
+    overlap,
+    partition,
+)
 from .errors import (
+    AbsentError,
     BusyError,
     CancelledError,
     ConnectError,
+    DeadHolderError,
     DeadlineError,
     DescriptorError,
     DisconnectedError,
@@ -31,11 +49,15 @@ from .errors import (
     FullError,
     IndeterminateError,
     InvalidError,
+    LayoutError,
+    LockTimedOutError,
+    LostError,
     MissingRightError,
     NeverFitsError,
     NotConnectedError,
     NotPublishedError,
     OutOfBoundsError,
+    RankError,
     RefusedError,
     RevokedError,
     ShutDownError,
@@ -47,8 +69,10 @@ from .errors import (
     UnusableBufferError,
     WrongKeyError,
 )
+from .fields import Field
 from .records import (
     Connected,
+    Diagnostics,
     Disconnected,
     Event,
     LaneFailed,
@@ -56,6 +80,7 @@ from .records import (
     Notification,
     PeerInfo,
     Rail,
+    Reading,
     Rights,
     Status,
     Timings,
@@ -63,14 +88,17 @@ from .records import (
 from .tasks import Get, GetAt, GetBlocks, Put, PutAt, PutBlocks, Task
 
 __all__ = [
+    "AbsentError",
     "Batch",
     "BusyError",
     "CancelledError",
     "ConnectError",
     "Connected",
+    "DeadHolderError",
     "DeadlineError",
     "Descriptor",
     "DescriptorError",
+    "Diagnostics",
     "Disconnected",
     "DisconnectedError",
     "DriverError",
@@ -80,14 +108,20 @@ __all__ = [
     "Event",
     "FailedError",
     "FenceBrokenError",
+    "Field",
+    "Fields",
     "ForkedError",
     "FullError",
     "Get",
     "GetAt",
     "GetBlocks",
+    "Group",
     "IndeterminateError",
     "InvalidError",
     "LaneFailed",
+    "LayoutError",
+    "LockTimedOutError",
+    "LostError",
     "Missed",
     "MissingRightError",
     "NeverFitsError",
@@ -101,6 +135,8 @@ __all__ = [
     "PutAt",
     "PutBlocks",
     "Rail",
+    "RankError",
+    "Reading",
     "RefusedError",
     "Region",
     "RemoteRegion",
@@ -117,6 +153,10 @@ __all__ = [
     "Timings",
     "TokenError",
     "UnusableBufferError",
+    "Window",
     "WrongKeyError",
     "__version__",
+    "apportion",
+    "overlap",
+    "partition",
 ]

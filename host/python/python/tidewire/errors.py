@@ -115,3 +115,29 @@ class DriverError(Error):
 
 class SystemCallError(Error, OSError):
     """A call to the operating system failed."""
+
+
+class LayoutError(InvalidError):
+    """The declarations of a field cannot be served."""
+
+
+class RankError(Error):
+    """A call could not end because of other `ranks`, given by the numbers that they joined with."""
+
+    ranks: list[int]
+
+
+class AbsentError(RankError, TimedOutError):
+    """The ranks have not arrived or answered in time."""
+
+
+class LockTimedOutError(RankError, TimedOutError):
+    """The ranks held the lock, or their turn came first. The attempt has left nothing behind."""
+
+
+class LostError(RankError, DisconnectedError):
+    """The rank has ended, or can no longer be reached."""
+
+
+class DeadHolderError(LostError):
+    """The rank is lost, and holds the lock. See `Window.evict`."""

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from typing import Literal
 
 from ._native import EndpointId, Peer
 from .errors import FailedError
@@ -106,3 +107,35 @@ class Missed(Event):
     """Events were not taken in time, and the oldest were dropped."""
 
     count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How a read of a field has ended. It is true if it was accepted, and has filled the buffer.
+
+    `write_id` is that of the last read that was accepted, or 0 before the first.
+    """
+
+    accepted: bool
+    outcome: Literal[
+        "new_accepted", "accepted_mixed", "not_new", "rejected_incoherent", "rejected_cross_reader"
+    ]
+    write_id: int
+
+    def __bool__(self) -> bool:
+        return self.accepted
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostics:
+    """How one rank's reads of a field have ended. The `counts` by outcome sum to the `total`.
+
+    The `miss_rate` is the part that was rejected or mixed. The other two give the sources, and the
+    readers of the team, that were behind another, each with how often, the worst first.
+    """
+
+    counts: dict[str, int]
+    total: int
+    miss_rate: float
+    lagging_writers: dict[int, int]
+    lagging_readers: dict[int, int]

@@ -137,7 +137,7 @@ impl Reader {
         if sample.id(self.policy) > Some(self.accepted_id) {
             for source in &self.sources {
                 let slot = source.pinned.map_or(0, Version::slot);
-                let offset = source.shelf.slot_offset(slot) + source.remote_offset;
+                let offset = source.shelf.slot_offset(slot).saturating_add(source.remote_offset);
                 let local = self.stage.slice(source.local_offset, source.length);
                 let get = |remote: RemoteId| Operation::Get(local, remote.at(offset));
                 exposure.run(source.rank, patience, get)?;

@@ -25,9 +25,10 @@ type Seat = Option<(Option<Peer>, Vec<u8>)>;
 
 impl Gather<'_> {
     pub fn run(mut self, part: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let answer = if self.group.rank == 0 { self.lead(part) } else { self.follow(part) };
+        let (rank, size) = (self.group.rank, self.group.size());
+        let answer = if rank == 0 { self.lead(part) } else { self.follow(part) };
         match answer {
-            Ok(Letter::Parts(parts)) if parts.len() == self.group.size() => Ok(parts),
+            Ok(Letter::Parts(parts)) if parts.len() == size && parts[rank] == part => Ok(parts),
             Ok(Letter::Absent(ranks)) => Err(self.absent(ranks)),
             Ok(Letter::Lost(rank)) => Err(GroupError::lost(rank)),
             Ok(Letter::Refusal(reason)) => Err(GroupError::Invalid(reason)),

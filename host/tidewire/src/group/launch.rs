@@ -2,7 +2,7 @@
 
 use super::error::{GroupError, Result};
 
-pub(super) const MEETING: &str = "TIDEWIRE_MEETING";
+pub(crate) const MEETING: &str = "TIDEWIRE_MEETING";
 
 /// The variables of a rank and a size. A launcher comes before those that it may run under.
 const PLACES: [(&str, &str); 5] = [

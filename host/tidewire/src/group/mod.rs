@@ -17,6 +17,7 @@ pub use shares::{Segment, apportion, overlap, partition};
 pub use waiting::WaitHook;
 
 pub(crate) use error::Result;
+pub(crate) use launch::MEETING;
 pub(crate) use node::blame;
 pub(crate) use packing::{Packer, Unpacker};
 pub(crate) use shares::{Owners, check_items, starts};

@@ -7,7 +7,7 @@ use std::sync::Once;
 
 const PREFIX: &str = "TIDEWIRE_";
 /// Variables that are read elsewhere.
-const OTHERS: [&str; 1] = ["TIDEWIRE_TOKEN"];
+const OTHERS: [&str; 2] = ["TIDEWIRE_TOKEN", crate::group::MEETING];
 /// Families that only tests read.
 const TEST_PREFIXES: [&str; 2] = ["TIDEWIRE_TEST_", "TIDEWIRE_SIM_"];
 /// Another program's variable stands in for a setting whose own is unset or empty.

@@ -143,7 +143,7 @@ pub(crate) struct RemoteWords<'a> {
 impl Words for RemoteWords<'_> {
     #[inline]
     fn apply(&mut self, word: usize, atomic: Atomic) -> Result<u64> {
-        let offset = self.offset + 8 * word as u64;
+        let offset = self.offset.saturating_add(8 * word as u64);
         let operation = |remote: RemoteId| Operation::Atomic(remote.at(offset), atomic);
         self.exposure.run(self.rank, self.patience, operation)
     }

@@ -96,15 +96,27 @@ fn whatever_needs_a_killed_rank_fails_and_names_it() {
 
 #[test]
 fn a_lock_on_a_stopped_rank_times_out_and_has_left_nothing_when_it_resumes() {
-    let set_up = |group: &Group| Window::new(group, 8, PATIENCE).unwrap();
-    with_other(&[2], set_up, |group, other| {
-        let (mut window, other) = (set_up(group), other.lock().unwrap().take().unwrap());
-        assert_eq!(obstacles(&mut window, 1, Shared), []);
-        other.freeze();
-        let error = window.lock(1, Exclusive, Duration::ZERO).unwrap_err();
-        assert!(matches!(error, GroupError::Unanswered { rank: 1 }), "{error}");
-        other.thaw();
-        assert_eq!(obstacles(&mut window, 1, Exclusive), []);
+    let set_up = |group: &Group| {
+        let window = Window::new(group, 8, PATIENCE).unwrap();
+        (window, group.split(u64::from(group.rank() == 3), PATIENCE).unwrap())
+    };
+    with_other(&[4], set_up, |group, other| {
+        let (mut window, awake) = set_up(group);
+        if group.rank() == 0 {
+            let other = other.lock().unwrap();
+            assert_eq!(obstacles(&mut window, 3, Shared), []);
+            other.as_ref().unwrap().freeze();
+            let error = window.lock(3, Exclusive, Duration::ZERO).unwrap_err();
+            assert!(matches!(error, GroupError::Unanswered { rank: 3 }), "{error}");
+            other.as_ref().unwrap().thaw();
+            // This is behind the attempt, and does not touch the lock.
+            window.fetch_add(3, 0, 0).unwrap();
+        }
+        sync(&awake);
+        if group.rank() == 1 {
+            assert_eq!(obstacles(&mut window, 3, Exclusive), []);
+        }
+        sync(&awake);
     });
 }
 

@@ -1,0 +1,138 @@
+//! Windows.
+
+use crate::collective::Collective;
+use crate::errors::OrRaise;
+use crate::group::{Count, Group};
+use crate::region::{export, release};
+use crate::view::{reading, writing};
+use crate::waiting::{copying, duration};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use std::sync::Arc;
+use tidewire::LockMode;
+
+/// Memory on each rank of a group, which the others lock, read and write while its owner computes.
+///
+/// Making one is collective, and gives this rank `length` bytes of zeros. `numpy.frombuffer(window)`
+/// shows them. Offsets are in bytes, and buffers are contiguous.
+///
+/// Every call has ended when it returns, but a put is in the target's memory only after `flush` or
+/// `unlock`. Work needs no lock. The end of a `with` block closes it, after an exception at once.
+#[pyclass(frozen, module = "tidewire")]
+pub struct Window(Collective<tidewire::Window>);
+
+#[pymethods]
+impl Window {
+    #[new]
+    #[pyo3(signature = (group, length, timeout=None))]
+    fn new(group: &Group, length: Count, timeout: Option<f64>) -> PyResult<Self> {
+        let window = tidewire::Window::new(group.get()?, length.0, duration(timeout)?);
+        Ok(Self(Collective::new(group.get()?, window.or_raise()?)))
+    }
+
+    /// Return how many bytes a rank has.
+    fn length(&self, py: Python<'_>, target: usize) -> PyResult<u64> {
+        self.0.with(py, |window| window.length(target).or_raise())
+    }
+
+    /// Take a rank's lock. With a timeout of 0 it tries once, and after an error it holds nothing.
+    #[pyo3(signature = (target, exclusive=false, timeout=None))]
+    fn lock(
+        &self,
+        py: Python<'_>,
+        target: usize,
+        exclusive: bool,
+        timeout: Option<f64>,
+    ) -> PyResult<()> {
+        let mode = if exclusive { LockMode::Exclusive } else { LockMode::Shared };
+        self.0.with(py, |window| window.lock(target, mode, duration(timeout)?).or_raise())
+    }
+
+    /// Flush, and let a rank's lock go.
+    fn unlock(&self, py: Python<'_>, target: usize) -> PyResult<()> {
+        self.0.with(py, |window| window.unlock(target).or_raise())
+    }
+
+    /// Take a rank's lock from the lost rank that a DeadHolderError names.
+    fn evict(&self, py: Python<'_>, target: usize, holder: usize) -> PyResult<()> {
+        self.0.with(py, |window| window.evict(target, holder).or_raise())
+    }
+
+    /// Fill a buffer from a rank's bytes.
+    #[pyo3(signature = (buffer, target, offset=0))]
+    fn get(&self, buffer: &Bound<'_, PyAny>, target: usize, offset: u64) -> PyResult<()> {
+        let py = buffer.py();
+        writing(buffer, |into| {
+            let bytes = into.len() as u64;
+            self.0.with(py, |it| copying(py, bytes, || it.get(target, offset, into)).or_raise())
+        })
+    }
+
+    /// Copy a buffer to a rank.
+    #[pyo3(signature = (buffer, target, offset=0))]
+    fn put(&self, buffer: &Bound<'_, PyAny>, target: usize, offset: u64) -> PyResult<()> {
+        let py = buffer.py();
+        reading(buffer, |from| {
+            let bytes = from.len() as u64;
+            self.0.with(py, |it| copying(py, bytes, || it.put(target, offset, from)).or_raise())
+        })
+    }
+
+    /// Add to an aligned 64-bit word of a rank, modulo 2**64, and return its old value.
+    fn fetch_add(&self, py: Python<'_>, target: usize, offset: u64, addend: i128) -> PyResult<u64> {
+        self.0.with(py, |window| window.fetch_add(target, offset, addend as u64).or_raise())
+    }
+
+    /// Replace an aligned 64-bit word of a rank if it is as expected, and return its old value.
+    fn compare_swap(
+        &self,
+        py: Python<'_>,
+        target: usize,
+        offset: u64,
+        expected: u64,
+        desired: u64,
+    ) -> PyResult<u64> {
+        self.0.with(py, |window| window.compare_swap(target, offset, expected, desired).or_raise())
+    }
+
+    /// Return when this rank's puts to a rank are in its memory.
+    fn flush(&self, py: Python<'_>, target: usize) -> PyResult<()> {
+        self.0.with(py, |window| window.flush(target).or_raise())
+    }
+
+    /// Collective: unlock what it holds, wait for all ranks, and withdraw it. Views stay valid.
+    #[pyo3(signature = (timeout=None))]
+    fn close(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
+        self.0.close(py, timeout, |window| window.finish().or_raise())
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (kind, _error, _traceback, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        kind: Option<Py<PyAny>>,
+        _error: Py<PyAny>,
+        _traceback: Py<PyAny>,
+    ) -> PyResult<()> {
+        if kind.is_none() { self.close(py, None) } else { self.0.take(py).map(drop) }
+    }
+
+    unsafe fn __getbuffer__(
+        this: Bound<'_, Self>,
+        view: *mut ffi::Py_buffer,
+        flags: i32,
+    ) -> PyResult<()> {
+        let memory = this.get().0.with(this.py(), |window| Ok(Arc::clone(window.memory())));
+        // SAFETY: Python gives a view to fill.
+        unsafe { export(this.as_any(), memory, view, flags) }
+    }
+
+    unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {
+        // SAFETY: `__getbuffer__` has filled the view, which is released once.
+        unsafe { release(view) }
+    }
+}
