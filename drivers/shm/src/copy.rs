@@ -8,7 +8,7 @@ use crate::mapping::acquire;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
-use tidewire_core::memory::Atomic;
+use tidewire_core::memory::{Atomic, Fault, Memory};
 
 pub(crate) const WORD_BYTES: usize = size_of::<u64>();
 
@@ -46,6 +46,33 @@ pub(crate) unsafe fn store(word: u64, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { store_unaligned(word, to) }
     }
+}
+
+/// Copies up to a word from a region.
+///
+/// # Safety
+///
+/// As for [`copy`], with `length` bytes at `to`.
+#[inline(always)]
+pub(crate) unsafe fn store_from(
+    memory: &impl Memory,
+    offset: u64,
+    length: u32,
+    to: *mut u8,
+) -> Result<(), Fault> {
+    if length as usize == WORD_BYTES {
+        let mut word = [0; WORD_BYTES];
+        memory.read(offset, &mut word)?;
+        // SAFETY: the caller's promise.
+        unsafe { store(u64::from_ne_bytes(word), to) };
+    } else {
+        let mut word = [0; WORD_BYTES];
+        let bytes = word.get_mut(..length as usize).ok_or(Fault)?;
+        memory.read(offset, bytes)?;
+        // SAFETY: one side is a slice, and the caller answers for the other.
+        unsafe { copy_bytes(bytes.as_ptr(), to, bytes.len()) };
+    }
+    Ok(())
 }
 
 /// By value, so that the caller's word can stay in a register.

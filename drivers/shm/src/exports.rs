@@ -33,7 +33,13 @@ unsafe impl Layout for Directory {
 impl Directory {
     #[inline(always)]
     pub fn lists(&self, key: u32, slot_mask: u16) -> bool {
-        self.keys[slot(key, slot_mask)].load(Relaxed) == key
+        self.lists_at(key, slot(key, slot_mask) as u16)
+    }
+
+    /// The same, for a key whose slot is known.
+    #[inline(always)]
+    pub fn lists_at(&self, key: u32, slot: u16) -> bool {
+        self.keys[usize::from(slot)].load(Relaxed) == key
     }
 }
 
@@ -46,7 +52,7 @@ pub(crate) const fn slot(key: u32, mask: u16) -> usize {
 #[inline(always)]
 pub(crate) fn offset_of(address: u64, length: u32, first: u64, bytes: usize) -> Option<usize> {
     let offset = address.wrapping_sub(first);
-    (offset.checked_add(length.into())? <= bytes as u64).then_some(offset as usize)
+    (offset <= (bytes as u64).checked_sub(length.into())?).then_some(offset as usize)
 }
 
 /// A region as local work finds it, without a lock.

@@ -102,20 +102,11 @@ impl Link {
             {
                 return Err(FAULT);
             }
-            Work::WriteInline { memory, offset, length, to } if length as usize == WORD_BYTES => {
-                let mut word = [0; WORD_BYTES];
-                memory.read(offset, &mut word).or(Err(FAULT))?;
-                let to = self.reach::<IS_HASTY>(to, length, Rights::WRITE)?;
-                // SAFETY: `reach` found 8 bytes that are mapped for writing.
-                unsafe { copy::store(u64::from_ne_bytes(word), to) };
-            }
+            Work::WriteInline { length, .. } if length as usize > WORD_BYTES => return Err(FAULT),
             Work::WriteInline { memory, offset, length, to } => {
-                let mut word = [0; WORD_BYTES];
-                let bytes = word.get_mut(..length as usize).ok_or(FAULT)?;
-                memory.read(offset, bytes).or(Err(FAULT))?;
                 let to = self.reach::<IS_HASTY>(to, length, Rights::WRITE)?;
-                // SAFETY: `reach` checked one side, and the other is a slice.
-                unsafe { copy::copy_bytes(bytes.as_ptr(), to, bytes.len()) };
+                // SAFETY: `reach` found that many bytes that are mapped for writing.
+                unsafe { copy::store_from(memory, offset, length, to) }.or(Err(FAULT))?;
             }
             Work::Write { from, to } => {
                 let to = self.reach::<IS_HASTY>(to, from.length, Rights::WRITE)?;
@@ -178,8 +169,8 @@ impl Link {
         length: u32,
         right: Rights,
     ) -> Result<*mut u8, Setback> {
-        let window = self.windows.find(target.key, &self.directory);
-        match window.and_then(|window| window.reach(target, length, right)) {
+        let view = self.windows.find(target.key, &self.directory);
+        match view.and_then(|view| view.reach(target, length, right)) {
             Some(place) if !self.mailbox.is_closed_by_peer() => Ok(place),
             _ if IS_HASTY => Err(FULL),
             _ => self.reach_slowly(target, length, right),
@@ -203,8 +194,8 @@ impl Link {
         self.wanted = target.key;
         self.take_offers();
         self.check()?;
-        match self.windows.find(target.key, &self.directory) {
-            Some(window) => window.reach(target, length, right).ok_or(DENIED),
+        match self.windows.find(target.key, &self.directory).copied() {
+            Some(view) => view.reach(target, length, right).ok_or(DENIED),
             None if !self.windows.is_listed(target.key, &self.directory) => Err(DENIED),
             None if is_answered => Err(Setback::Broken(Cause::RemoteOperation)),
             None if is_asked => Err(FULL),
