@@ -1,6 +1,7 @@
 //! Regions by their addresses. They may overlap.
 
 use crate::{Error, Object, Refusal, Result, Rights};
+use std::collections::BTreeMap;
 use tidewire_core::{RegionInfo, Traits};
 
 /// Finds the region that holds a range, in logarithmic time and without allocating.
@@ -11,9 +12,11 @@ pub(crate) struct Atlas<Id> {
 
 struct Shelf<Id> {
     rights: Rights,
-    /// In the order of their starts.
-    entries: Vec<Entry<Id>>,
+    entries: BTreeMap<Key, Entry<Id>>,
 }
+
+/// A region's start, and a number that tells apart those with the same.
+type Key = (u64, u64);
 
 struct Entry<Id> {
     own: Extent<Id>,
@@ -42,24 +45,24 @@ impl<Id: Copy + PartialEq> Atlas<Id> {
         }
         let known = self.shelves.iter().position(|shelf| shelf.rights == info.rights);
         let shelf = known.unwrap_or_else(|| {
-            self.shelves.push(Shelf { rights: info.rights, entries: Vec::new() });
+            self.shelves.push(Shelf { rights: info.rights, entries: BTreeMap::new() });
             self.shelves.len() - 1
         });
         let shelf = &mut self.shelves[shelf];
         let own = Extent { id, start: info.address, end: info.address + info.length };
-        let place = shelf.count_up_to(own.start);
-        shelf.entries.insert(place, Entry { own, furthest: own });
-        shelf.mend(place);
+        let alike = shelf.entries.range((own.start, 0)..=(own.start, u64::MAX)).next_back();
+        let key = (own.start, alike.map_or(0, |((_, number), _)| number + 1));
+        shelf.entries.insert(key, Entry { own, furthest: own });
+        shelf.mend(key);
     }
 
     /// Forgets the region that starts at `address`, if it is here.
     pub fn remove(&mut self, id: Id, address: u64) {
         for shelf in &mut self.shelves {
-            let before = shelf.entries[..shelf.count_up_to(address)].iter().enumerate().rev();
-            let mut alike = before.take_while(|(_, entry)| entry.own.start == address);
-            if let Some((place, _)) = alike.find(|(_, entry)| entry.own.id == id) {
-                shelf.entries.remove(place);
-                shelf.mend(place);
+            let mut alike = shelf.entries.range((address, 0)..=(address, u64::MAX));
+            if let Some((&key, _)) = alike.find(|(_, entry)| entry.own.id == id) {
+                shelf.entries.remove(&key);
+                shelf.mend(key);
             }
         }
     }
@@ -74,9 +77,8 @@ impl<Id: Copy + PartialEq> Atlas<Id> {
     ) -> Result<(Id, u64)> {
         let furthest = |rights| {
             let shelves = self.shelves.iter().filter(|shelf| shelf.rights.contains(rights));
-            let lasts =
-                shelves.filter_map(|shelf| shelf.entries[..shelf.count_up_to(address)].last());
-            lasts.map(|entry| entry.furthest).max_by_key(|extent| extent.end)
+            let lasts = shelves.filter_map(|shelf| shelf.furthest((address, u64::MAX)));
+            lasts.max_by_key(|extent| extent.end)
         };
         let room = |extent: &Extent<Id>| extent.end.checked_sub(address);
         if let Some(extent) = furthest(rights).filter(|extent| room(extent) >= Some(length)) {
@@ -90,15 +92,15 @@ impl<Id: Copy + PartialEq> Atlas<Id> {
 }
 
 impl<Id: Copy + PartialEq> Shelf<Id> {
-    /// How many start at or before `address`.
-    fn count_up_to(&self, address: u64) -> usize {
-        self.entries.partition_point(|entry| entry.own.start <= address)
+    /// Whichever ends last of those up to `key`.
+    fn furthest(&self, key: Key) -> Option<Extent<Id>> {
+        self.entries.range(..=key).next_back().map(|(_, entry)| entry.furthest)
     }
 
     /// Brings `furthest` up to date after a change at `first`.
-    fn mend(&mut self, first: usize) {
-        let mut before = first.checked_sub(1).map(|place| self.entries[place].furthest);
-        for (step, entry) in self.entries[first..].iter_mut().enumerate() {
+    fn mend(&mut self, first: Key) {
+        let mut before = self.entries.range(..first).next_back().map(|(_, entry)| entry.furthest);
+        for (step, (_, entry)) in self.entries.range_mut(first..).enumerate() {
             let furthest = before.filter(|before| before.end > entry.own.end).unwrap_or(entry.own);
             if step > 0 && furthest == entry.furthest {
                 return;

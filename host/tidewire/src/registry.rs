@@ -145,7 +145,11 @@ impl Registry {
 
     /// Remembers a region that the application still holds after deregistering it.
     pub fn note_withdrawn(&mut self, region: &Region) {
-        self.withdrawn.retain(|memory| memory.strong_count() > 0);
+        // Sweeping only a full list, and then leaving room, takes constant time for each region.
+        if self.withdrawn.len() == self.withdrawn.capacity() {
+            self.withdrawn.retain(|memory| memory.strong_count() > 0);
+            self.withdrawn.reserve(self.withdrawn.len());
+        }
         self.withdrawn.extend(region.bytes.pages().map(|_| region.bytes.watch()));
     }
 

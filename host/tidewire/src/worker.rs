@@ -47,7 +47,7 @@ pub struct Worker {
     pub(crate) control: Control,
     pub(crate) registry: Registry,
     pub(crate) journal: Journal,
-    /// The entry of an endpoint that has ended stays until another endpoint gets one.
+    /// The entry of an endpoint that has ended stays until the map is full.
     imports: FxHashMap<EndpointId, Atlas<RemoteId>>,
     rails: Vec<RailInfo>,
     _bounce: Option<Region>,

@@ -23,6 +23,11 @@ const CHECK_INTERVAL_US: u64 = 250_000;
 /// The most frames that one path gives in a turn.
 const FRAMES_PER_TURN: usize = 64;
 
+/// The checks of all channels fall on common times, since any that is due costs a look at every channel.
+const fn next_check_us(now_us: u64) -> u64 {
+    (now_us + CHECK_INTERVAL_US).next_multiple_of(CHECK_INTERVAL_US / 10)
+}
+
 /// What lets later paths join.
 struct Keys {
     /// The peer's number for the channel.
@@ -120,7 +125,7 @@ impl Channel {
             Ok(frame) => self.paths.iter_mut().for_each(|(path, _)| path.send_encoded(frame)),
             Err(cause) => self.break_off(cause),
         }
-        self.check_us.get_or_insert(site.now_us() + CHECK_INTERVAL_US);
+        self.check_us.get_or_insert(next_check_us(site.now_us()));
     }
 
     /// Adds a path that has passed its handshake, in place of an older one on its route.
@@ -176,7 +181,7 @@ impl Channel {
             // On every path, so that this side finds the ones that have stalled, whoever speaks.
             let receipt = Frame::Receipt(self.log.received());
             self.paths.iter_mut().for_each(|(path, _)| path.send(&receipt));
-            self.check_us.get_or_insert(site.now_us() + CHECK_INTERVAL_US);
+            self.check_us.get_or_insert(next_check_us(site.now_us()));
         }
         if let Some(offers) = offers {
             self.consider(&offers);
@@ -190,7 +195,7 @@ impl Channel {
         if self.check_us.is_some_and(|check_us| check_us <= now_us) {
             let paths = self.paths.iter_mut();
             let is_busy = paths.fold(false, |is_busy, (path, _)| path.check_delivery() | is_busy);
-            self.check_us = is_busy.then_some(now_us + CHECK_INTERVAL_US);
+            self.check_us = is_busy.then_some(next_check_us(now_us));
             if self.paths() < self.paths.len() {
                 self.hurry(now_us);
             }

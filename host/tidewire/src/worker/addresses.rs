@@ -37,8 +37,9 @@ impl Worker {
 
     pub(super) fn note_import(&mut self, remote: RemoteId) -> Result<RemoteId> {
         let (endpoint, info) = self.core.remote_info(remote)?;
-        if !self.imports.contains_key(&endpoint) {
+        if self.imports.len() == self.imports.capacity() && !self.imports.contains_key(&endpoint) {
             self.imports.retain(|&known, _| self.core.endpoint_info(known).is_ok());
+            self.imports.reserve(self.imports.len());
         }
         self.imports.entry(endpoint).or_default().insert(remote, &info);
         Ok(remote)
