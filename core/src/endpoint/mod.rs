@@ -192,12 +192,23 @@ impl<'a> Endpoint<'a> {
 
     /// Whether `progress` has anything to do for it besides polling.
     pub fn needs_service(&self) -> bool {
+        let has_work = !self.parked.is_empty() || self.has_unparked_work();
+        self.session == Session::Closing || self.session.has_lanes() && has_work
+    }
+
+    /// Whether only parked work waits, while software work is under way. If that cannot start now,
+    /// it cannot before a step that ends the software work.
+    pub fn waits_for_peer(&self) -> bool {
+        let has_software = !self.order.is_native() && self.running.is_empty();
+        self.session == Session::Open && has_software && !self.has_unparked_work()
+    }
+
+    fn has_unparked_work(&self) -> bool {
         let has_mail = self.outbox.due().is_some() || self.inbox.credit_owed().is_some();
-        let has_work = self.has_queued()
+        !self.ready.is_empty()
             || self.unrung | self.owing | self.unproved != 0
             || has_mail
-            || !self.schedule.is_empty();
-        self.session == Session::Closing || self.session.has_lanes() && has_work
+            || !self.schedule.is_empty()
     }
 
     /// Whether its session or its live lanes have changed since the last call.

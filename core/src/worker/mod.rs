@@ -286,8 +286,13 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
             let Some(index) = tables.busy.pop(&mut tables.endpoints) else { break };
             moved |= express::ring(tables, index);
             if tables.endpoints[index].needs_service() {
-                moved |=
+                let has_moved =
                     tables.with_peer(index, |peer| peer.serve() | upkeep::end_if_settled(peer));
+                // The peer's answer brings it back, so it need not take the turns of the others.
+                if crate::HAS_FAST_PATH && !has_moved && tables.endpoints[index].waits_for_peer() {
+                    tables.busy.remove(&mut tables.endpoints, index);
+                }
+                moved |= has_moved;
             }
         }
         self.fruitless = if moved || harvest != Harvest::Nothing {
