@@ -40,6 +40,7 @@ mod descriptor;
 mod engine;
 mod error;
 mod field;
+mod fork;
 mod group;
 mod journal;
 mod memory;

@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::memory::Bytes;
 use crate::rail::Rail;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use tidewire_core::{Arena, Config, Limits, Storage};
 
@@ -11,9 +12,9 @@ pub(crate) type Core = tidewire_core::Worker<'static, Rail, Bytes>;
 /// Owns a [`Core`] and its tables. The `'static` in that type is true only within this value, so
 /// never move the core out of it, or swap it with another's.
 pub(crate) struct OwnedCore {
-    // Fields are dropped in this order.
-    core: Core,
-    _heap: Heap,
+    /// Always there. Bare, its references would have to outlast any call that drops this value.
+    core: MaybeUninit<Core>,
+    heap: Heap,
 }
 
 // SAFETY: the heap holds only the core's tables and rails, and the core, which borrows all of them
@@ -25,7 +26,19 @@ impl OwnedCore {
         let mut heap = Heap(Vec::new());
         let rails = heap.lend(rails);
         let storage = Storage::new(limits, rails.len(), &mut heap)?;
-        Ok(Self { core: Core::new(config, rails, storage)?, _heap: heap })
+        Ok(Self { core: MaybeUninit::new(Core::new(config, rails, storage)?), heap })
+    }
+
+    /// Has the rails and the tables never dropped.
+    pub fn abandon(&mut self) {
+        self.heap.0.clear();
+    }
+}
+
+impl Drop for OwnedCore {
+    fn drop(&mut self) {
+        // SAFETY: `new` put it there, and nothing uses it after this.
+        unsafe { self.core.assume_init_drop() }
     }
 }
 
@@ -34,14 +47,16 @@ impl Deref for OwnedCore {
 
     #[inline(always)]
     fn deref(&self) -> &Core {
-        &self.core
+        // SAFETY: `new` put it there.
+        unsafe { self.core.assume_init_ref() }
     }
 }
 
 impl DerefMut for OwnedCore {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Core {
-        &mut self.core
+        // SAFETY: `new` put it there.
+        unsafe { self.core.assume_init_mut() }
     }
 }
 

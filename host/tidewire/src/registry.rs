@@ -171,6 +171,11 @@ impl Registry {
         Ok(())
     }
 
+    /// Leaves every region pinned for good.
+    pub fn abandon(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.pins));
+    }
+
     /// Deregisters the dropped regions that no request uses any more.
     pub fn reap(&mut self, core: &mut Core) {
         self.note_dropped();

@@ -8,6 +8,7 @@ pub(crate) use names::ask_until_published;
 
 use crate::atlas::Atlas;
 use crate::control::Control;
+use crate::fork::Birthplace;
 use crate::journal::Journal;
 use crate::memory::Bytes;
 use crate::owned::OwnedCore;
@@ -41,7 +42,8 @@ const NAP: Duration = Duration::from_millis(1);
 /// peers can read and write pinned regions at any time, but can connect, replace a failed lane or
 /// reach an unpinned region only while this worker makes [`progress`](Self::progress).
 ///
-/// Dropping it closes every endpoint by force. Flush first.
+/// Dropping it closes every endpoint by force. Flush first. A forked child may drop it, which leaves the
+/// parent's alone, and must not use it.
 pub struct Worker {
     pub(crate) core: OwnedCore,
     pub(crate) control: Control,
@@ -55,6 +57,7 @@ pub struct Worker {
     last_upkeep_us: u64,
     /// Whether a panic has left the core halfway through a step.
     pub(crate) is_wrecked: bool,
+    pub(crate) birthplace: Birthplace,
 }
 
 /// Setting up.
@@ -75,6 +78,8 @@ impl Worker {
         rails: Vec<RailInfo>,
         bounce_buffer_bytes: u32,
     ) -> Result<Self> {
+        let birthplace =
+            Birthplace::here().map_err(|cause| Error::system("watch for forks", cause))?;
         let (mut registry, mut bounce) = (Registry::new(), None);
         if bounce_buffer_bytes > 0 {
             let bytes = Bytes::allocate(BOUNCE_BUFFERS * bounce_buffer_bytes as usize)?;
@@ -100,6 +105,7 @@ impl Worker {
             busy_turns_left: BUSY_TURNS_MAX,
             last_upkeep_us: 0,
             is_wrecked: false,
+            birthplace,
         })
     }
 
@@ -463,6 +469,7 @@ impl Worker {
     }
 
     pub(crate) fn upkeep(&mut self, patience: Duration) -> bool {
+        assert!(self.birthplace.is_here(), "{}", Birthplace::ADVICE);
         self.registry.reap(&mut self.core);
         let moved = self.control.turn(&mut self.core, patience);
         self.journal.collect(&mut self.core);
@@ -482,7 +489,10 @@ impl std::fmt::Debug for Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if !std::thread::panicking() && !self.is_wrecked {
+        if !self.birthplace.is_here() {
+            self.core.abandon();
+            self.registry.abandon();
+        } else if !std::thread::panicking() && !self.is_wrecked {
             self.abort_all();
         }
     }

@@ -5,7 +5,7 @@ use super::frame::{OFFERS_MAX, Offer};
 use super::route::subnets;
 use crate::{Error, Refusal, Result};
 use mio::net::TcpListener;
-use socket2::SockRef;
+use socket2::{Domain, Socket, Type};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -40,8 +40,16 @@ pub(super) fn listen(settings: &Settings) -> Result<(TcpListener, Reach)> {
         return Err(Refusal::Invalid("a worker has at most 32 alternative addresses").into());
     }
     let bind = || {
-        let listener = TcpListener::bind(settings.listen)?;
-        SockRef::from(&listener).listen(BACKLOG)?;
+        let socket =
+            Socket::new(Domain::for_address(settings.listen), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        // Its IPv4 addresses are offered to peers, whatever `net.ipv6.bindv6only` says.
+        if settings.listen.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&settings.listen.into())?;
+        socket.listen(BACKLOG)?;
+        let listener = TcpListener::from_std(socket.into());
         Ok((listener.local_addr()?, listener))
     };
     let (bound, listener) = bind().map_err(|cause: io::Error| {

@@ -5,6 +5,7 @@ use super::frame::{Denial, Frame, Hello, Proof};
 use super::path::{Path, garbage, patiently};
 use super::secret::{Transcript, nonce};
 use super::{LISTENER, Site};
+use crate::fork::Uninherited;
 use mio::net::TcpListener;
 use mio::{Token, Waker};
 use std::collections::BTreeMap;
@@ -39,7 +40,7 @@ struct Door {
 
 #[derive(Default)]
 pub(super) struct Lobby {
-    listener: Option<TcpListener>,
+    listener: Option<Uninherited<TcpListener>>,
     /// Tokens rise, so the first has waited longest.
     strangers: BTreeMap<Token, Stranger>,
     /// When to take connections again, if some may have been left in the kernel's queue.
@@ -53,7 +54,7 @@ pub(super) struct Lobby {
 
 impl Lobby {
     pub fn new(listener: TcpListener) -> Self {
-        Self { listener: Some(listener), ..Self::default() }
+        Self { listener: Some(Uninherited::new(listener)), ..Self::default() }
     }
 
     /// A lobby with no listener, which gets its share of this one's applicants. Returns its seat too.

@@ -1,6 +1,7 @@
 //! Whole frames over one TCP connection that never blocks.
 
 use super::frame::{FRAME_BYTES_MAX, Frame, HANDSHAKE_BYTES_MAX, LENGTH_BYTES};
+use crate::fork::Uninherited;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use socket2::{SockRef, TcpKeepalive};
@@ -13,7 +14,7 @@ use std::time::Duration;
 const UNSENT_BYTES_MAX: usize = 512 << 10;
 
 pub(super) struct Path {
-    stream: TcpStream,
+    stream: Uninherited<TcpStream>,
     peer: SocketAddr,
     inbox: Inbox,
     unsent: Vec<u8>,
@@ -37,7 +38,7 @@ impl Path {
         let timeout = timeout.clamp(second, Duration::from_millis(i32::MAX as u64));
         socket.set_tcp_user_timeout(Some(timeout))?;
         Ok(Self {
-            stream,
+            stream: Uninherited::new(stream),
             peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
             inbox: Inbox::new(),
             unsent: Vec::new(),
@@ -49,11 +50,11 @@ impl Path {
     }
 
     pub fn watch(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
-        registry.register(&mut self.stream, token, Interest::READABLE | Interest::WRITABLE)
+        registry.register(&mut *self.stream, token, Interest::READABLE | Interest::WRITABLE)
     }
 
     pub fn unwatch(&mut self, registry: &Registry) -> io::Result<()> {
-        registry.deregister(&mut self.stream)
+        registry.deregister(&mut *self.stream)
     }
 
     pub const fn peer(&self) -> SocketAddr {
@@ -107,7 +108,7 @@ impl Path {
 
     /// The next frame, if all of it has arrived.
     pub fn receive(&mut self) -> io::Result<Option<Frame<'_>>> {
-        match self.inbox.read(&mut self.stream) {
+        match self.inbox.read(&mut *self.stream) {
             Ok(Some(frame)) => Ok(Some(frame)),
             other => self.error.take().map_or(other, Err),
         }

@@ -210,6 +210,11 @@ impl Engine {
 }
 
 impl Engine {
+    /// Fails in a forked child.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        Ok(self.stations()[0].check_process()?)
+    }
+
     fn stations(&self) -> &[Arc<Station>] {
         &self.inner.stations
     }
@@ -272,7 +277,7 @@ impl Inner {
             naming: Mutex::new(()),
         };
         for (seat, worker) in workers.into_iter().enumerate() {
-            let bell = EventBell::new(worker.control.wake_fd()?)?;
+            let bell = EventBell::new(worker.control.wake_fd()?, worker.birthplace)?;
             let station = Arc::new(Station::new(Shard::new(worker), bell, tickets_max));
             inner.stations.push(Arc::clone(&station));
             let thread =
@@ -291,6 +296,10 @@ impl Inner {
     fn shutdown(&self) {
         self.stations.iter().for_each(|station| station.stop());
         let threads = std::mem::take(&mut *self.threads.lock());
+        if self.stations.iter().any(|station| station.check_process().is_err()) {
+            // Their ids mean nothing here, or name new threads.
+            return std::mem::forget(threads);
+        }
         // A waker may bring a progress thread here. One that has panicked has said so.
         for thread in threads.into_iter().filter(|it| it.thread().id() != thread::current().id()) {
             _ = thread.join();

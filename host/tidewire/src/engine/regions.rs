@@ -73,6 +73,7 @@ impl Engine {
     /// Withdraws a region now, also after a shutdown. It is refused while this engine's work uses
     /// the region. With several threads, some peers may have lost it by then.
     pub fn deregister(&self, region: &Region) -> Result<()> {
+        self.check_process()?;
         // The first goes last, so that it tells whether the region is known.
         for (seat, part) in self.parts(region)?.into_iter().enumerate().rev() {
             match self.stations()[seat].inspect(|shard| shard.worker.deregister(part)) {

@@ -3,6 +3,7 @@
 use super::station::{self, Closed, Machine};
 use super::sync::EventBell;
 use super::translation::Translation;
+use crate::fork::Birthplace;
 use crate::memory::Bytes;
 use crate::{
     BatchId, EndpointId, Error, Failure, NOTIFICATION_BYTES_MAX, Refusal, RequestId, Resource,
@@ -144,6 +145,7 @@ impl From<Closed> for Error {
     fn from(closed: Closed) -> Self {
         match closed {
             Closed::Stopped => Self::ShutDown,
+            Closed::Inherited => Refusal::Invalid(Birthplace::ADVICE).into(),
             Closed::Full => Refusal::Full(Resource::Requests).into(),
         }
     }

@@ -44,11 +44,17 @@ pub trait Bell {
     fn wait(&self, timeout: Duration);
     /// Sleeps for a moment, unless it is rung.
     fn doze(&self);
+    /// Whether this is a forked child, which lacks the thread, and may find the lock held for ever.
+    fn is_inherited(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Closed {
     Stopped,
+    /// It is the parent process's.
+    Inherited,
     /// Every ticket is out.
     Full,
 }
@@ -160,7 +166,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
 
     /// Ends all work and wakes all waiters, before it returns. From then on no work is taken.
     pub fn stop(&self) {
-        self.visit(|state| {
+        self.visit_if_ours(|state| {
             if !state.is_stopped {
                 state.machine.stop();
                 state.collect();
@@ -169,14 +175,22 @@ impl<M: Machine, B: Bell> Station<M, B> {
         });
     }
 
+    /// In a forked child, calls that can fail do so, those that only let go do nothing, and the
+    /// others panic.
+    #[inline]
+    pub fn check_process(&self) -> Result<(), Closed> {
+        if self.bell.is_inherited() { Err(Closed::Inherited) } else { Ok(()) }
+    }
+
     /// Looks at the machine, without giving it anything to do.
     pub fn inspect<T>(&self, look: impl FnOnce(&mut M) -> T) -> T {
-        self.visit(|state| look(&mut state.machine))
+        let found = self.visit_if_ours(|state| look(&mut state.machine));
+        found.expect("the engine is the parent process's: make a new one after a fork")
     }
 
     /// Gives the machine something to do.
     pub fn feed<T>(&self, act: impl FnOnce(&mut M) -> T) -> Result<T, Closed> {
-        self.visit(|state| state.feed().map(act))
+        self.try_visit(|state| state.feed().map(act))
     }
 
     /// Starts work, whose ticket lasts until [`release`](Self::release).
@@ -184,7 +198,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
         &self,
         submit: impl FnOnce(&mut M) -> Result<M::Key, E>,
     ) -> Result<M::Key, E> {
-        self.visit(|state| {
+        self.try_visit(|state| {
             state.check_room()?;
             let key = submit(state.feed()?)?;
             state.tickets.insert(key, Ticket::Pending(None));
@@ -199,7 +213,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
         &self,
         submit: impl FnOnce(&mut M) -> Result<Started<T, M::Key>, E>,
     ) -> Result<Started<T, M::Key>, E> {
-        self.visit(|state| {
+        self.try_visit(|state| {
             state.check_room()?;
             let started = submit(&mut state.machine);
             if !matches!(started, Ok(Started::Ended(_))) {
@@ -214,16 +228,16 @@ impl<M: Machine, B: Bell> Station<M, B> {
 
     /// Calls `act` if the work is still under way.
     pub fn if_pending<T>(&self, key: M::Key, act: impl FnOnce(&mut M) -> T) -> Option<T> {
-        self.visit(|state| {
+        self.visit_if_ours(|state| {
             let is_pending = matches!(state.tickets.get(&key), Some(Ticket::Pending(_)));
             is_pending.then(|| state.feed().ok().map(act)).flatten()
-        })
+        })?
     }
 
     /// Gives a ticket back. If its work is still under way, `abandon` is called, and the work is
     /// freed when it has ended.
     pub fn release(&self, key: M::Key, abandon: impl FnOnce(&mut M)) {
-        let _dropped_unlocked = self.visit(|state| {
+        let _dropped_unlocked = self.visit_if_ours(|state| {
             let ticket = state.tickets.remove(&key);
             if let Some(Ticket::Ended(_)) = ticket {
                 state.machine.free(key);
@@ -257,7 +271,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
     }
 
     pub fn forget(&self, waiter: u64) {
-        let _dropped_unlocked = self.visit(|state| state.remove_watcher(waiter));
+        let _dropped_unlocked = self.visit_if_ours(|state| state.remove_watcher(waiter));
     }
 
     fn watch<T>(
@@ -267,7 +281,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
         mut check: impl FnMut(&mut State<M>) -> Option<T>,
     ) -> Result<Option<T>, Closed> {
         let mut _dropped_unlocked = None;
-        self.visit(|state| {
+        self.try_visit(|state| {
             if let Some(found) = check(state) {
                 return Ok(Some(found));
             }
@@ -291,8 +305,16 @@ impl<M: Machine, B: Bell> Station<M, B> {
         })
     }
 
-    fn visit<T>(&self, act: impl FnOnce(&mut State<M>) -> T) -> T {
+    fn try_visit<T, E: From<Closed>>(
+        &self,
+        act: impl FnOnce(&mut State<M>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.check_process()?;
         self.visit_with(self.state.lock(), act)
+    }
+
+    fn visit_if_ours<T>(&self, act: impl FnOnce(&mut State<M>) -> T) -> Option<T> {
+        self.check_process().ok().map(|()| self.visit_with(self.state.lock(), act))
     }
 
     fn visit_with<T>(

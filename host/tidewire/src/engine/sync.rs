@@ -1,6 +1,7 @@
 //! The lock of a station, and the bell of its thread.
 
 use super::station::Bell;
+use crate::fork::Birthplace;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -53,15 +54,16 @@ pub struct EventBell {
     rings: File,
     /// Readable while the worker has input.
     worker: OwnedFd,
+    birthplace: Birthplace,
 }
 
 impl EventBell {
-    pub fn new(worker: OwnedFd) -> io::Result<Self> {
+    pub fn new(worker: OwnedFd, birthplace: Birthplace) -> io::Result<Self> {
         // SAFETY: this touches no memory.
         match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
             -1 => Err(io::Error::last_os_error()),
             // SAFETY: the descriptor is new, and nothing else owns it.
-            rings => Ok(Self { rings: unsafe { File::from_raw_fd(rings) }, worker }),
+            rings => Ok(Self { rings: unsafe { File::from_raw_fd(rings) }, worker, birthplace }),
         }
     }
 
@@ -94,5 +96,10 @@ impl Bell for EventBell {
 
     fn doze(&self) {
         self.sleep(-1, DOZE);
+    }
+
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        !self.birthplace.is_here()
     }
 }

@@ -248,7 +248,9 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        _ = self.finish();
+        if self.data.group.node.engine.check_process().is_ok() {
+            _ = self.finish();
+        }
     }
 }
 

@@ -145,3 +145,20 @@ fn the_timeout_ends_paths_whose_links_are_down_but_not_a_peer_that_makes_no_prog
         }
     });
 }
+
+#[test]
+fn a_worker_that_listens_on_every_ipv6_address_takes_ipv4_whatever_the_default() {
+    let run = || {
+        if new_namespace().is_none()
+            || std::fs::write("/proc/sys/net/ipv6/bindv6only", "1").is_err()
+        {
+            let note =
+                "SKIPPED: this needs `ip`, IPv6, and the right to make a network namespace\n";
+            return std::io::stderr().write_all(note.as_bytes()).unwrap();
+        }
+        let worker =
+            Worker::builder().driver(Driver::Loopback).listen(([0_u16; 8], 0)).build().unwrap();
+        std::net::TcpStream::connect(("127.0.0.1", worker.address().socket().port())).unwrap();
+    };
+    std::thread::spawn(run).join().unwrap();
+}

@@ -8,6 +8,7 @@ mod cancelling;
 mod choice;
 mod crowds;
 mod deaths;
+mod forks;
 mod links;
 mod origin;
 #[expect(dead_code, reason = "the host tests use the rest")]

@@ -104,6 +104,11 @@ impl Other {
         assert!(libc::WIFSTOPPED(status));
     }
 
+    pub fn kill(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+
     pub fn thaw(&self) {
         self.signal(libc::SIGCONT);
     }
@@ -116,8 +121,7 @@ impl Other {
 
 impl Drop for Other {
     fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
+        self.kill();
     }
 }
 
