@@ -1,6 +1,7 @@
 //! The memory seam: how the core reaches the bytes of a region without dereferencing them.
 
 use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// The CPU's access to one region.
 ///
@@ -16,7 +17,7 @@ pub trait Memory {
 
     /// Like [`write`](Self::write), from bytes that another process may change meanwhile. The
     /// default declines, and a driver that holds such bytes then takes a private copy first.
-    fn write_shared(&self, _offset: u64, _from: &[AtomicU8]) -> Option<Result<(), Fault>> {
+    fn write_shared(&self, _offset: u64, _from: SharedBytes<'_>) -> Option<Result<(), Fault>> {
         None
     }
 
@@ -38,6 +39,33 @@ pub trait Memory {
             other.write(other_offset + u64::from(done), part)?;
         }
         Ok(())
+    }
+}
+
+/// Bytes that another process may change at any time. They can only be read, since a store to them
+/// may fault.
+#[derive(Clone, Copy)]
+pub struct SharedBytes<'a>(&'a [AtomicU8]);
+
+impl<'a> SharedBytes<'a> {
+    /// Gives no more than relaxed loads of `bytes`, which read-only memory allows.
+    pub const fn new(bytes: &'a [AtomicU8]) -> Self {
+        Self(bytes)
+    }
+
+    /// How many there are.
+    pub const fn length(self) -> usize {
+        self.0.len()
+    }
+
+    /// The first, for a copy that tolerates concurrent writes.
+    pub const fn as_ptr(self) -> *const u8 {
+        self.0.as_ptr().cast()
+    }
+
+    /// A copy, if there are exactly `N`.
+    pub fn to_array<const N: usize>(self) -> Option<[u8; N]> {
+        Some(<&[AtomicU8; N]>::try_from(self.0).ok()?.each_ref().map(|byte| byte.load(Relaxed)))
     }
 }
 

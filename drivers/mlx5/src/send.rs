@@ -63,6 +63,9 @@ impl SendRing {
     ///
     /// The pointers must be aligned, and valid for as long as the result is used. The ring must be
     /// initialised. Nothing else may write either, and only the device may read them meanwhile.
+    ///
+    /// Posting work is a safe call, and names any key and address. So the queue pair's keys must
+    /// reach no memory that a Rust reference covers while work which names it is unfinished.
     pub unsafe fn new(layout: SendLayout) -> Result<Self, Misfit> {
         let SendLayout { blocks, block_count, record, queue_pair, next_index: next } = layout;
         Misfit::unless(

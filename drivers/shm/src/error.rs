@@ -44,10 +44,10 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the limit on open files is what stands in the way. Private memory needs no
-    /// descriptor, and can take the place of [`Pages`](crate::Pages).
-    pub fn is_descriptor_limit(&self) -> bool {
-        matches!(self, Self::System { cause, .. } if is_descriptor_limit(cause))
+    /// Whether a limit on the number or the size of files is what stands in the way. Private memory
+    /// needs no file, and can take the place of [`Pages`](crate::Pages).
+    pub fn is_file_limit(&self) -> bool {
+        matches!(self, Self::System { cause, .. } if is_descriptor_limit(cause) || cause.kind() == io::ErrorKind::FileTooLarge)
     }
 }
 
@@ -63,6 +63,7 @@ fn is_descriptor_limit(cause: &io::Error) -> bool {
 fn advice(cause: &io::Error) -> &'static str {
     match Errno::from_io_error(cause) {
         _ if is_descriptor_limit(cause) => "; raise the limit on open files (ulimit -n)",
+        Some(Errno::FBIG) => "; raise the limit on the size of files (ulimit -f)",
         Some(Errno::CONNREFUSED) => "; the peer has ended, or has closed the lane",
         Some(Errno::NOMEM) => "; check the free memory and vm.max_map_count",
         _ => "",

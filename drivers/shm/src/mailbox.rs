@@ -8,7 +8,7 @@ use crate::mapping::{Grant, Layout, Lone, Mapped, acquire};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use tidewire_core::driver::{Destination, HEADER_BYTES_MAX, Message, Payload, Received, Refusal};
-use tidewire_core::memory::Memory;
+use tidewire_core::memory::{Memory, SharedBytes};
 
 pub(crate) const DEPTH: usize = u64::BITS as usize;
 pub(crate) const PAYLOAD_BYTES_MAX: usize = 64 << 10;
@@ -199,7 +199,8 @@ impl Mailbox {
                     copy_out(payload, scratch);
                     memory.write(offset, &scratch[..payload.len()])
                 };
-                memory.write_shared(offset, payload).unwrap_or_else(through_scratch).is_ok()
+                let stored = memory.write_shared(offset, SharedBytes::new(payload));
+                stored.unwrap_or_else(through_scratch).is_ok()
             }
         };
         self.received += 1;

@@ -3,6 +3,7 @@
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -35,8 +36,18 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Makes a file of zeros, and maps it for writing. No later mapping gets more than `grant`.
     pub fn create(name: &str, length: usize, grant: Grant) -> Result<(Self, OwnedFd)> {
-        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&file, length.max(1) as u64)?;
+        let file_bytes = length.max(1) as u64;
+        // The kernel would answer with `SIGXFSZ`, which ends the process.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| file_bytes > limit) {
+            return Err(Errno::FBIG);
+        }
+        // `vm.memfd_noexec` may demand this flag, which kernels before 6.3 refuse.
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = match fs::memfd_create(name, flags | MemfdFlags::NOEXEC_SEAL) {
+            Err(Errno::INVAL) => fs::memfd_create(name, flags),
+            made => made,
+        }?;
+        fs::ftruncate(&file, file_bytes)?;
         let mapping = Self::map(file.as_fd(), length, Grant::Write)?;
         let mut seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
         seals.set(SealFlags::FUTURE_WRITE, grant == Grant::Read);

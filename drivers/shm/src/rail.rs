@@ -125,9 +125,9 @@ impl Shm {
     ///
     /// # Safety
     ///
-    /// While work that names the key is being posted, the bytes must be readable and writable,
-    /// nothing may hold a reference to them that the copy would violate, and no other thread may
-    /// drop the registration.
+    /// While work that names the key is being posted, the bytes must be readable, and writable if
+    /// it is a read, nothing may hold a reference to them that the copy would violate, and no other
+    /// thread may drop the registration.
     pub unsafe fn register(
         &self,
         start: NonNull<u8>,

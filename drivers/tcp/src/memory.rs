@@ -9,8 +9,9 @@ use tidewire_core::memory::{Fault, Memory};
 /// # Safety
 ///
 /// The range that [`raw`](Self::raw) gives must hold the bytes that [`Memory`] reaches, from offset
-/// 0. The kernel must be free to read and write it for as long as the value or any clone of it lives,
-/// or until [`Tcp::withdraw`](crate::Tcp::withdraw) has been called for it and it is used no more.
+/// 0. The kernel must be free to read it, and to write it if it is ever a destination, for as long as
+/// the value or any clone of it lives, or until [`Tcp::withdraw`](crate::Tcp::withdraw) has been called
+/// for it and it is used no more.
 pub unsafe trait Direct: Memory + Clone {
     /// All the bytes, if the CPU can address them. If not, they go through [`Memory::read`] and
     /// [`Memory::write`].

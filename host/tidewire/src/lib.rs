@@ -45,6 +45,8 @@ mod group;
 mod journal;
 mod memory;
 mod owned;
+#[cfg(doctest)]
+mod ownership;
 mod rail;
 mod region;
 mod registry;

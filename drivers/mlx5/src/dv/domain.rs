@@ -16,7 +16,7 @@ pub struct ThreadDomain {
     /// The device's protection domain, bound to the thread domain.
     parent: Owned<sys::ibv_pd>,
     _thread: Owned<dv::ibv_td>,
-    _device: Arc<Device>,
+    device: Arc<Device>,
 }
 
 impl ThreadDomain {
@@ -47,13 +47,15 @@ impl ThreadDomain {
         // SAFETY: both members outlive the parent domain.
         let parent = unsafe { Owned::new((calls.bind)(context, &mut members), deallocate) }
             .map_err(failed)?;
-        Ok(Self { parent, _thread: thread, _device: Arc::clone(device) })
+        Ok(Self { parent, _thread: thread, device: Arc::clone(device) })
     }
 }
 
-// SAFETY: a parent domain stands for its protection domain, and the attributes are passed on.
+// SAFETY: a parent domain stands for its protection domain, which is checked to be the device's,
+// and the attributes are passed on.
 unsafe impl Factory for ThreadDomain {
     unsafe fn create(&self, device: &Device, wanted: sys::ibv_qp_init_attr) -> *mut sys::ibv_qp {
+        assert!(std::ptr::eq(device, &*self.device), "the thread domain is another rail's");
         let mut attributes = dv::ibv_qp_init_attr_ex {
             send_cq: wanted.send_cq,
             recv_cq: wanted.recv_cq,
@@ -69,7 +71,7 @@ unsafe impl Factory for ThreadDomain {
             ..Default::default()
         };
         let library: &Mlx5dv = library().expect("`new` has loaded it");
-        // SAFETY: the device is an mlx5 one, and the caller answers for the attributes.
+        // SAFETY: `new` found the device to be an mlx5 one, and the caller answers for the attributes.
         unsafe { library.mlx5dv_create_qp(device.context(), &mut attributes, &mut direct) }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU8, AtomicU64};
 use tidewire_core::control::{Chore, MESSAGE_BYTES_MAX};
 use tidewire_core::driver::{
     Abilities, Destination, Driver, Event, Fabric, LaneId, Message, Received, Refusal, Work,
 };
-use tidewire_core::memory::{Atomic, Fault, Memory, RailKeys, Rights};
+use tidewire_core::memory::{Atomic, Fault, Memory, RailKeys, Rights, SharedBytes};
 use tidewire_core::{
     AtomicDomain, Config, EndpointId, Error, Failure, Operation, RegionId, RegionInfo, RemoteId,
     StaticStorage, Traits, WorkerId, descriptor_bytes,
@@ -57,10 +57,10 @@ impl Memory for Bytes {
         Ok(())
     }
 
-    fn write_shared(&self, offset: u64, from: &[AtomicU8]) -> Option<Result<(), Fault>> {
+    fn write_shared(&self, offset: u64, from: SharedBytes) -> Option<Result<(), Fault>> {
         // SAFETY: as above.
-        let copy = |to: *mut u8| unsafe { to.copy_from(from.as_ptr().cast(), from.len()) };
-        Some(self.place(offset, from.len()).map(copy))
+        let copy = |to: *mut u8| unsafe { to.copy_from(from.as_ptr(), from.length()) };
+        Some(self.place(offset, from.length()).map(copy))
     }
 
     fn apply(&self, offset: u64, atomic: Atomic) -> Result<u64, Fault> {

@@ -329,6 +329,18 @@ fn two_processes_that_sleep_between_messages_miss_no_wake_up() {
 }
 
 #[test]
+fn the_limit_on_the_size_of_files_gives_an_error_and_no_signal() {
+    alone(|| {
+        let limit = getrlimit(Resource::Fsize);
+        setrlimit(Resource::Fsize, Rlimit { current: Some(4096), ..limit }).unwrap();
+        let [within, beyond] = [4096, 4097].map(|length| Pages::new(length, Rights::READ));
+        setrlimit(Resource::Fsize, limit).unwrap();
+        let error = within.and(Ok(beyond)).unwrap().unwrap_err();
+        assert!(error.is_file_limit() && error.to_string().contains("ulimit -f"), "{error}");
+    });
+}
+
+#[test]
 fn the_descriptor_limit_gives_errors_that_name_it() {
     alone(|| {
         let (mut near, far) = pair();
@@ -340,7 +352,7 @@ fn the_descriptor_limit_gives_errors_that_name_it() {
         near.service();
         setrlimit(Resource::Nofile, limit).unwrap();
         for error in errors {
-            assert!(error.is_descriptor_limit() && error.to_string().contains("ulimit"), "{error}");
+            assert!(error.is_file_limit() && error.to_string().contains("ulimit"), "{error}");
         }
 
         // The offer came while there was no room for it.

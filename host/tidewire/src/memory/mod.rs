@@ -18,8 +18,7 @@ use shared::Shared;
 use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
-use tidewire_core::memory::{Fault, Memory};
+use tidewire_core::memory::{Fault, Memory, SharedBytes};
 use tidewire_shm::Pages;
 
 /// A region's memory. Clones share it, and keep it alive.
@@ -29,6 +28,9 @@ pub(crate) struct Bytes {
     shared: Shared,
     hooked: Option<Arc<Hooked>>,
 }
+
+/// Tells allocated pages from those that a caller gives as the owner of its own memory.
+struct Mappable(Pages);
 
 impl Bytes {
     /// Fresh pages of zeros.
@@ -46,8 +48,8 @@ impl Bytes {
     pub fn allocate_shared(length: usize, rights: Rights) -> Result<Self> {
         match Pages::new(length, rights) {
             // SAFETY: the mapping lasts as long as `pages`, which makes no references to it.
-            Ok(pages) => Ok(unsafe { Self::borrow(pages.start(), length, pages) }),
-            Err(error) if error.is_descriptor_limit() => {
+            Ok(pages) => Ok(unsafe { Self::borrow(pages.start(), length, Mappable(pages)) }),
+            Err(error) if error.is_file_limit() => {
                 tracing::warn!(%error, "peers on this machine reach a region through messages");
                 Self::allocate(length)
             }
@@ -105,7 +107,7 @@ impl Bytes {
 
     /// Its pages, if peers can map it.
     pub fn pages(&self) -> Option<&Pages> {
-        self.shared.owner().downcast_ref()
+        self.shared.owner().downcast_ref().map(|Mappable(pages)| pages)
     }
 
     /// The first byte, if the CPU can address it.
@@ -148,7 +150,7 @@ impl Bytes {
 }
 
 // SAFETY: the range is that of `shared`, which every clone keeps allocated, and to which no reference
-// is made that the kernel's accesses would violate.
+// is made that the kernel's accesses would violate. The core makes no read-only region a destination.
 unsafe impl tidewire_tcp::Direct for Bytes {
     fn raw(&self) -> Option<NonNull<[u8]>> {
         Some(NonNull::slice_from_raw_parts(self.start()?, self.shared.length()))
@@ -175,7 +177,7 @@ impl Memory for Bytes {
         }
     }
 
-    fn write_shared(&self, offset: u64, from: &[AtomicU8]) -> Option<Result<(), Fault>> {
+    fn write_shared(&self, offset: u64, from: SharedBytes) -> Option<Result<(), Fault>> {
         self.hooked.is_none().then(|| self.shared.write_shared(offset, from))
     }
 

@@ -10,8 +10,8 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64, fence};
-use tidewire_core::memory::Fault;
+use std::sync::atomic::{AtomicU64, fence};
+use tidewire_core::memory::{Fault, SharedBytes};
 
 static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
     libc::memmove;
@@ -72,7 +72,8 @@ impl Shared {
     /// The value of the word at `offset`, if that is in bounds and aligned.
     #[inline(always)]
     pub fn load(&self, offset: u64) -> Option<u64> {
-        self.word(offset).map(|word| word.load(Acquire))
+        // Rust allows only relaxed loads of memory that cannot be written.
+        self.word(offset).map(|word| word.load(Relaxed)).inspect(|_| fence(Acquire))
     }
 
     /// An aligned word is read in one piece.
@@ -98,13 +99,13 @@ impl Shared {
     }
 
     /// The same, from bytes that others may write meanwhile.
-    pub fn write_shared(&self, offset: u64, from: &[AtomicU8]) -> Result<(), Fault> {
-        if let Ok(word) = <&[AtomicU8; 8]>::try_from(from) {
-            return self.write(offset, &word.each_ref().map(|byte| byte.load(Relaxed)));
+    pub fn write_shared(&self, offset: u64, from: SharedBytes) -> Result<(), Fault> {
+        if let Some(word) = from.to_array::<8>() {
+            return self.write(offset, &word);
         }
-        let to = self.range(offset, from.len()).ok_or(Fault)?;
-        // SAFETY: `range` checked one side, and the other is a slice.
-        unsafe { copy(from.as_ptr().cast(), to, from.len()) };
+        let to = self.range(offset, from.length()).ok_or(Fault)?;
+        // SAFETY: `range` checked one side, and the other is borrowed.
+        unsafe { copy(from.as_ptr(), to, from.length()) };
         Ok(())
     }
 

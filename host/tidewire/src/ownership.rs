@@ -1,0 +1,60 @@
+//! The ownership rules that the compiler enforces, as documentation tests.
+//!
+//! Stable Rust does not check why a test fails to compile. So each has a twin that compiles, and
+//! differs from it in one line.
+
+macro_rules! rules {
+    ($($name:ident($code:literal): $before:literal, $allowed:literal | $refused:literal, $after:literal;)*) => {$(
+        #[doc = rules!(@test "no_run", $before, $allowed, $after)]
+        #[doc = rules!(@test concat!("compile_fail,", $code), $before, $refused, $after)]
+        mod $name {}
+    )*};
+    (@test $kind:expr, $($line:literal),*) => {
+        concat!(
+            "```", $kind, "\n",
+            "use tidewire::*;\n",
+            "fn rule(mut worker: Worker, engine: Engine, region: Region) {\n",
+            $($line, "\n",)*
+            "}\n```",
+        )
+    };
+}
+
+rules! {
+    a_worker_moves_between_threads_and_is_not_shared("E0277"):
+        "std::thread::scope(|scope| {",
+        "scope.spawn(move || worker.counters());" | "scope.spawn(|| worker.counters());",
+        "});";
+    a_notification_does_not_outlive_the_next_call("E0499"):
+        "let bytes = worker.notification().unwrap().bytes;",
+        "let bytes = bytes.to_vec();" | "",
+        "worker.progress(); drop(bytes);";
+    a_region_is_no_slice("E0308"):
+        "",
+        "let _: &[u8] = &region.to_vec().unwrap();" | "let _: &[u8] = &region;",
+        "";
+    a_region_is_not_lent_as_one("E0277"):
+        "fn lend(_: impl AsRef<[u8]>) {}",
+        "lend(region.to_vec().unwrap());" | "lend(region);",
+        "";
+    a_worker_takes_the_callers_memory_only_on_a_promise("E0133"):
+        "let memory = Vec::leak(vec![0_u8]).into();",
+        "unsafe" | "",
+        "{ worker.register(memory, (), Rights::READ) };";
+    an_engine_takes_the_callers_memory_only_on_a_promise("E0133"):
+        "let memory = Vec::leak(vec![0_u8]).into();",
+        "unsafe" | "",
+        "{ engine.register(memory, (), Rights::READ) };";
+    a_device_pointer_takes_a_promise("E0133"):
+        "",
+        "unsafe" | "",
+        "{ DeviceMemory::pointer(4096, 1) };";
+    an_owner_borrows_nothing_since_a_region_can_be_forgotten("E0597"):
+        "let mut bytes = vec![0_u8]; let memory = bytes.as_mut_slice().into();",
+        "let owner = bytes;" | "let owner = &bytes;",
+        "unsafe { worker.register(memory, owner, Rights::READ) };";
+    shared_bytes_can_only_be_read("E0616"):
+        "let bytes = tidewire_core::memory::SharedBytes::new(&[]);",
+        "bytes.to_array::<0>();" | "bytes.0;",
+        "";
+}
