@@ -63,6 +63,11 @@ impl QueuePair {
         self.raw.as_ptr()
     }
 
+    /// The kernel refuses once the device has been removed.
+    pub fn destroy(self) -> std::io::Result<()> {
+        self.raw.destroy()
+    }
+
     pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is alive, and its number never changes.
         unsafe { (*self.as_ptr()).qp_num }

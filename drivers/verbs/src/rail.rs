@@ -31,7 +31,7 @@ pub unsafe trait Factory {
     ///
     /// # Safety
     ///
-    /// The attributes must be valid for `device`, which is the one that the factory was made for.
+    /// The attributes must be valid for `device`. That may be another than the factory was made for.
     unsafe fn create(&self, device: &Device, attributes: sys::ibv_qp_init_attr)
     -> *mut sys::ibv_qp;
 }
@@ -77,7 +77,7 @@ pub struct Serviced {
 
 struct Lane {
     queue_pair: QueuePair,
-    _buffer: Pinned,
+    buffer: Pinned,
     stage: Stage,
 }
 
@@ -223,7 +223,7 @@ impl<F: Factory> Rail<F> {
         };
         let opened = Opened { queue_pair: queue_pair.as_ptr(), address: address.encode(), buffer };
         self.lanes[lane.index()] =
-            Some(Lane { queue_pair, _buffer: memory, stage: Stage::Open(address) });
+            Some(Lane { queue_pair, buffer: memory, stage: Stage::Open(address) });
         Ok(opened)
     }
 
@@ -270,8 +270,12 @@ impl<F: Factory> Rail<F> {
     /// Destroys the queue pair of `lane`, and then its buffer. Its entries may still be in the
     /// completion queue.
     pub fn close(&mut self, lane: LaneId) {
-        if let Some(slot) = self.lanes.get_mut(lane.index()) {
-            *slot = None;
+        if let Some(Lane { queue_pair, buffer, .. }) =
+            self.lanes.get_mut(lane.index()).and_then(Option::take)
+            && queue_pair.destroy().is_err()
+        {
+            // The provider still knows the lane, and may copy a short message there as it polls.
+            std::mem::forget(buffer);
         }
         self.outdated.retain(|&outdated| outdated != lane);
     }

@@ -11,6 +11,7 @@ use crate::{
 use rustc_hash::FxHashMap;
 use std::any::Any;
 use std::collections::HashMap;
+use std::io;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
 use tidewire_core::driver::{Driver, Native};
@@ -157,18 +158,19 @@ impl Registry {
         self.pins.contains_key(&id)
     }
 
-    pub fn deregister(&mut self, core: &mut Core, id: RegionId) -> Result<(), Refusal> {
+    /// After the inner error the region is gone, but a device may still reach its memory.
+    pub fn deregister(&mut self, core: &mut Core, id: RegionId) -> Result<io::Result<()>, Refusal> {
         let bytes = core.deregister(id)?;
         core.rails().iter_mut().for_each(|rail| rail.withdraw(&bytes));
         if let Some(retired) = &mut self.retired {
             retired.push(bytes);
         }
-        self.pins.remove(&id);
+        let released = self.pins.remove(&id).iter_mut().flatten().try_for_each(Pin::release);
         self.hide(id);
         if let Some(alias) = self.aliases.remove(&id) {
             self.own_ids.remove(&alias);
         }
-        Ok(())
+        Ok(released)
     }
 
     /// Leaves every region pinned for good.

@@ -186,11 +186,14 @@ impl Worker {
 
     /// Withdraws a region now: when this returns, no peer and no device can reach it, except for what a
     /// peer that maps it has under way. It is refused while this worker's work uses the region.
+    ///
+    /// After [`Error::System`], a device may still reach the memory, and its owner is never dropped.
     pub fn deregister(&mut self, region: &Region) -> Result<()> {
-        self.registry.deregister(&mut self.core, region.id)?;
+        let released = self.registry.deregister(&mut self.core, region.id)?;
         self.registry.note_withdrawn(region);
         self.control.directory().withdraw(&region.descriptor);
-        Ok(())
+        released
+            .map_err(|cause| Error::system("unpin the region, so never reuse its memory", cause))
     }
 
     /// Makes a region of a connected peer usable, until it is released or the endpoint ends.

@@ -36,6 +36,15 @@ pub extern "C" fn nic_model_set_link(device: u32, up: c_int) {
     with_fabric(|fabric| fabric.set_link(existing(device), up != 0));
 }
 
+/// Breaks what is open on a device: its completion queues (0), or all of it (1), or also removes it (2).
+#[unsafe(no_mangle)]
+pub extern "C" fn nic_model_break(device: u32, how: c_int) {
+    with_fabric(|fabric| match how {
+        0 => fabric.break_completion_queues(existing(device)),
+        _ => fabric.break_device(existing(device), how == 2),
+    });
+}
+
 /// Fills a slot of a device's GID table with an address for RoCE `version` 1 or 2, or with none
 /// empties it.
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! libibverbs itself: its bindings, its loading, and ownership of its objects.
 
 mod bindings;
+mod fork;
 
 pub use bindings::*;
 
@@ -17,8 +18,10 @@ const LIBRARY: &str = "libibverbs.so.1";
 /// The library, which is loaded on first use and never unloaded.
 pub fn library() -> Result<&'static Ibverbs, Error> {
     static LOADED: OnceLock<Result<Ibverbs, String>> = OnceLock::new();
-    // SAFETY: this name stands for the interface that the bindings were generated from.
-    let loaded = LOADED.get_or_init(|| unsafe { Ibverbs::new(LIBRARY) }.map_err(explain));
+    let loaded = LOADED.get_or_init(|| {
+        // SAFETY: this name stands for the interface that the bindings were generated from.
+        unsafe { Ibverbs::new(LIBRARY) }.inspect(|_| fork::protect()).map_err(explain)
+    });
     loaded.as_ref().map_err(|reason| Error::Library { name: LIBRARY, reason: reason.clone() })
 }
 
@@ -29,8 +32,18 @@ pub type RegisterDmaBuf =
 /// `ibv_reg_dmabuf_mr`, which libraries before rdma-core 34 lack.
 pub fn register_dma_buf() -> Option<RegisterDmaBuf> {
     library().ok()?;
-    // SAFETY: the function has this type, and stays where it is, since `library` never unloads it.
-    unsafe { Some(*libloading::Library::new(LIBRARY).ok()?.get(b"ibv_reg_dmabuf_mr\0").ok()?) }
+    // SAFETY: the function has this type, and `library` keeps it loaded.
+    unsafe { function(c"ibv_reg_dmabuf_mr") }
+}
+
+/// A function that the bindings lack.
+///
+/// # Safety
+///
+/// `F` must be its type, and the library must be loaded for as long as the result is used.
+unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe { Some(*libloading::Library::new(LIBRARY).ok()?.get(name.to_bytes_with_nul()).ok()?) }
 }
 
 /// The loader's own words for why a library could not be used.

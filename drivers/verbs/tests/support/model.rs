@@ -21,6 +21,13 @@ pub struct Counters {
     pub live_objects: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breakage {
+    CompletionQueues,
+    Device,
+    Removal,
+}
+
 /// Calls a function of the model, given its signature.
 macro_rules! call {
     ($name:literal, fn($($parameter:ty),*) $(-> $result:ty)? $(, $argument:expr)*) => {{
@@ -52,6 +59,10 @@ impl Model {
 
     pub fn set_link(&self, up: bool) {
         call!(c"nic_model_set_link", fn(u32, i32), 0, up.into());
+    }
+
+    pub fn cause(&self, breakage: Breakage) {
+        call!(c"nic_model_break", fn(u32, i32), 0, breakage as i32);
     }
 
     pub fn counters(&self) -> Counters {

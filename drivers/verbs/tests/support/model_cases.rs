@@ -1,6 +1,6 @@
 //! What both drivers promise, and only a device that can be paused and inspected shows.
 
-use super::model::{Model, is_with};
+use super::model::{Breakage, Model, is_with};
 use super::rail_cases::becomes_readable;
 use super::{Page, Pair, Rail, message};
 use std::iter;
@@ -18,6 +18,7 @@ macro_rules! model_cases {
             port_changes_are_reported_and_a_dead_link_fails_work
             a_closed_lanes_entries_go_and_its_neighbours_stay
             each_refusal_of_memory_names_the_limit
+            a_broken_queue_or_device_fails_every_lane_once_and_can_be_torn_down
         );
     };
 }
@@ -122,6 +123,36 @@ pub fn port_changes_are_reported_and_a_dead_link_fails_work<R: Rail>() {
     assert!(refusal.is_some_and(|text| text.contains("is down")));
     assert_eq!(pair.near.service(), [PortChange::Down, PortChange::Up]);
     assert!(matches!(pair.near.poll(), Some(Event::Failed { cause: Cause::RetriesExceeded, .. })));
+}
+
+pub fn a_broken_queue_or_device_fails_every_lane_once_and_can_be_torn_down<R: Rail>() {
+    let model = Model::take();
+    for breakage in [Breakage::CompletionQueues, Breakage::Device, Breakage::Removal] {
+        let before = model.counters().live_objects;
+        let mut pair = Pair::<R>::new(2);
+        (0..2).for_each(|lane| pair.join(LaneId(lane)));
+        pair.near.start(LANE, Work::Probe);
+        model.step();
+        pair.near.start(LANE, Work::Probe);
+        model.cause(breakage);
+
+        assert!(becomes_readable(pair.near.wake_fds()[1], Duration::ZERO));
+        assert_eq!(pair.near.service(), [PortChange::Fatal], "{breakage:?}");
+        let failed =
+            |lane| Event::Failed { lane, finished: 0, cause: Cause::Device, vendor_code: 0 };
+        let events =
+            [Event::Finished { lane: LANE, count: 1, value: 0 }, failed(LANE), failed(LaneId(1))];
+        assert_eq!(Vec::from_iter(iter::from_fn(|| pair.near.poll())), events, "{breakage:?}");
+        model.step();
+        assert_eq!(pair.near.poll(), None, "flushed entries say nothing more");
+
+        pair.near.close(LANE);
+        let refusal = pair.near.open(LANE).unwrap_err().to_string();
+        assert!(refusal.contains("open the rail again"), "{refusal}");
+        // The far rail has not read its event, and neither may wait for an acknowledgement.
+        drop(pair);
+        assert_eq!(model.counters().live_objects == before, breakage != Breakage::Removal);
+    }
 }
 
 pub fn a_closed_lanes_entries_go_and_its_neighbours_stay<R: Rail>() {

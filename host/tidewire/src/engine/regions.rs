@@ -142,7 +142,13 @@ impl Engine {
                 })?;
                 return self.spread(first, unpinned);
             }
-            twins => twins?,
+            Ok(twins) => twins,
+            Err(error) => {
+                // The caller may free the memory as soon as it has the error.
+                drop(first);
+                self.each(|Worker { registry, core, .. }| registry.reap(core)).for_each(drop);
+                return Err(error);
+            }
         };
         let parts = [&first].into_iter().chain(&first.twins);
         first.descriptor = Arc::new(Descriptor::bundle(parts.map(Region::descriptor)));

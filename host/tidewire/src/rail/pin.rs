@@ -3,6 +3,7 @@
 use super::Rail;
 use super::loopback::Process;
 use crate::memory::{Bytes, Placement};
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use tidewire_core::memory::{Keys, RailKeys};
@@ -51,7 +52,8 @@ impl Rail {
             Self::Tcp(_) => return Ok(Pin::None),
             Self::Shm(rail) => {
                 // SAFETY: the pin holds a clone of `bytes`, which makes no reference that a copy would
-                // violate. Only the worker drops it, and not while it posts.
+                // violate. Only the worker drops it, and not while it posts. The core refuses a get
+                // into a read-only region.
                 let registration = unsafe {
                     match bytes.pages() {
                         Some(pages) => rail.share(pages),
@@ -126,19 +128,23 @@ impl Pin {
             Self::Shm { registration, .. } => registration.keys(),
         }
     }
+
+    /// Takes the memory from a device, as dropping does, but tells whether the kernel agreed.
+    pub fn release(&mut self) -> io::Result<()> {
+        let Self::Device(held) = self else { return Ok(()) };
+        let Some((mut registration, bytes)) = held.take() else { return Ok(()) };
+        registration.deregister().inspect_err(|error| {
+            tracing::error!(%error, "the device may still reach a region, so its memory is never freed");
+            std::mem::forget(bytes);
+        })
+    }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
         match self {
             Self::None | Self::Shm { .. } => {}
-            Self::Device(held) => {
-                let Some((mut registration, bytes)) = held.take() else { return };
-                if let Err(error) = registration.deregister() {
-                    tracing::error!(%error, "the device may still reach a region, so its memory is never freed");
-                    std::mem::forget(bytes);
-                }
-            }
+            Self::Device(_) => _ = self.release(),
             // The memory comes back out, so that its owner is not dropped under the network's lock.
             Self::Loopback(port, keys) => {
                 drop(Process.with(|network| network.deregister(*port, *keys)))

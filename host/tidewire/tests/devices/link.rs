@@ -60,7 +60,7 @@ impl Link {
         assert_eq!(self.wait(add).to_ne_bytes(), bytes[..8]);
     }
 
-    fn wait(&mut self, request: RequestId) -> u64 {
+    pub fn wait(&mut self, request: RequestId) -> u64 {
         let mut ended = None;
         self.until(|near| {
             ended = near.completion_of(request).unwrap();

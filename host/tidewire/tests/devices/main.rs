@@ -5,5 +5,6 @@ mod guest;
 mod link;
 mod model;
 mod probes;
+mod removal;
 mod roce;
 mod settings;

@@ -56,6 +56,13 @@ pub fn set_link(device: u32, is_up: bool) {
     set(device, is_up.into());
 }
 
+/// As when a NIC is unplugged, or its module unloaded.
+pub fn remove(device: u32) {
+    // SAFETY: that is its type.
+    let act: extern "C" fn(u32, i32) = unsafe { function(c"nic_model_break") };
+    act(device, 2);
+}
+
 /// What a connected queue pair of the device was given: its GID index, traffic class, service
 /// level, MTU code, timeout, retries and retries for a receiver that is not ready.
 pub fn connection(device: u32) -> Option<[u8; 7]> {

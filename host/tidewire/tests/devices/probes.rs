@@ -29,6 +29,12 @@ fn a_device_without_rc_queue_pairs_is_skipped_with_the_reason_and_the_next_is_us
 
 #[test]
 #[ignore = "needs the NIC model"]
+fn devices_work_while_libibverbs_keeps_pinned_pages_from_children() {
+    on_model("RDMAV_FORK_SAFE=1", || assert_eq!(devices(&works().near), ["mlx5_0:1"]));
+}
+
+#[test]
+#[ignore = "needs the NIC model"]
 fn with_no_queue_pair_to_be_had_a_worker_starts_on_the_other_drivers_and_says_why() {
     for variables in ["NIC_MODEL_REFUSE=create_qp", "NIC_MODEL_REFUSE=rc"] {
         on_model(variables, || {

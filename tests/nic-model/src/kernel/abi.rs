@@ -129,6 +129,8 @@ structures! {
 
     CompletionQueueResponse, 8 bytes { handle: u32, last_index: u32 }
 
+    DestroyedCompletionQueue, 8 bytes { wake_ups_read: u32, errors_read: u32 }
+
     CreateQueuePair, 48 bytes {
         user_handle: u64, domain: u32, send_completions: u32, receive_completions: u32,
         shared_receive_queue: u32, capacity: Capacity, signals_all: u8, transport: u8,

@@ -139,7 +139,7 @@ fn open_context(device: usize) -> Answer<ContextId> {
     let file = File::options().read(true).write(true).open(&*STAND_IN.to_string_lossy())?;
     let (events, events_reader) = EventQueue::for_async_events()?;
     let id = descriptors::claim(file.into())?;
-    let context = Context { device, events, events_reader: Some(events_reader) };
+    let context = Context { device, events, events_reader: Some(events_reader), is_removed: false };
     with_fabric(|fabric| fabric.contexts.insert(id, context));
     Ok(id)
 }

@@ -58,6 +58,7 @@ fn require_owner(owner: Option<ContextId>, context: ContextId) -> Answer {
 }
 
 fn execute(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answer {
+    require(!fabric.contexts[&context].is_removed, libc::EIO, "the device has been removed")?;
     let answer = match command.code() {
         code::GET_CONTEXT => queries::context,
         code::QUERY_DEVICE => queries::device,

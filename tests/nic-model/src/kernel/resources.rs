@@ -7,8 +7,8 @@ use std::sync::Arc;
 use libc::{EBUSY, EFAULT, EINVAL, EOPNOTSUPP};
 
 use super::abi::{
-    CompletionQueueResponse, CreateCompletionQueue, DriverCreateCompletionQueue, RegionResponse,
-    RegisterRegion,
+    CompletionQueueResponse, CreateCompletionQueue, DestroyedCompletionQueue,
+    DriverCreateCompletionQueue, RegionResponse, RegisterRegion,
 };
 use super::command::Command;
 use super::methods::require_page;
@@ -137,13 +137,13 @@ pub fn create_completion_queue(
     require(driver.compressed == 0, EOPNOTSUPP, "compression is not modelled")?;
     let channel = fabric.channels.get(&core.channel);
     require(core.channel < 0 || channel.is_some(), libc::EBADF, "no such completion channel")?;
-    let channel = channel.map(|channel| (Arc::clone(channel), core.user_handle));
+    let (channel, name) = (channel.map(Arc::clone), core.user_handle);
 
     let ring_bytes = (core.last_index as usize + 1) * entry_bytes;
     // SAFETY: the library keeps the ring and its two records until it has destroyed the queue.
     let (ring, records) =
         unsafe { (Span::new(driver.ring, ring_bytes), Span::new(driver.records, 8)) };
-    let queue = CompletionQueue::new(context, page, ring, entry_bytes, records, channel);
+    let queue = CompletionQueue::new(context, page, ring, entry_bytes, records, channel, name);
     let handle = fabric.add_completion_queue(queue);
     fabric.counters.live_objects += 1;
     // The number is never zero, so neither is a doorbell that arms the queue.
@@ -161,8 +161,13 @@ pub fn destroy_completion_queue(
     let handle = command.request();
     require_completion_queue(fabric, context, handle)?;
     require(fabric.completion_queues[handle].users == 0, EBUSY, "a queue pair uses the queue")?;
-    // The library waits until the program has acknowledged this many events.
-    command.respond(fabric.remove_completion_queue(handle).retire_events());
+    let queue = fabric.remove_completion_queue(handle);
+    let errors_read = match queue.errors_raised {
+        0 => 0,
+        raised => raised - fabric.contexts[&context].events.withdraw(queue.name),
+    };
+    // The library waits until the program has acknowledged this many events of each kind.
+    command.respond(DestroyedCompletionQueue { wake_ups_read: queue.retire_events(), errors_read });
     fabric.counters.live_objects -= 1;
     Ok(())
 }

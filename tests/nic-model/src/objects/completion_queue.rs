@@ -78,8 +78,10 @@ pub struct CompletionQueue {
     produced_solicited: Option<u32>,
     armed: Armed,
     events_raised: u32,
-    /// The channel, and the name by which its events refer to this queue.
-    channel: Option<(Arc<EventQueue>, u64)>,
+    channel: Option<Arc<EventQueue>>,
+    /// What its events call it.
+    pub name: u64,
+    pub errors_raised: u32,
 }
 
 impl CompletionQueue {
@@ -89,7 +91,8 @@ impl CompletionQueue {
         ring: Span,
         entry_bytes: usize,
         records: Span,
-        channel: Option<(Arc<EventQueue>, u64)>,
+        channel: Option<Arc<EventQueue>>,
+        name: u64,
     ) -> Self {
         // A first request to arm is all zeros, like a fresh record. A stale sequence number tells
         // them apart when another queue's doorbell has overwritten this one's.
@@ -106,6 +109,8 @@ impl CompletionQueue {
             armed: Armed::No,
             events_raised: 0,
             channel,
+            name,
+            errors_raised: 0,
         }
     }
 
@@ -162,7 +167,7 @@ impl CompletionQueue {
 
     /// Takes back the events that the program has not read, and returns how many it has read.
     pub fn retire_events(self) -> u32 {
-        self.channel.map_or(0, |(channel, name)| self.events_raised - channel.withdraw(name))
+        self.channel.map_or(0, |channel| self.events_raised - channel.withdraw(self.name))
     }
 
     fn entries_after(&self, index: u32) -> u32 {
@@ -172,8 +177,8 @@ impl CompletionQueue {
     fn notify(&mut self) {
         self.armed = Armed::No;
         self.events_raised += 1;
-        if let Some((channel, name)) = &self.channel {
-            channel.push_completion(*name);
+        if let Some(channel) = &self.channel {
+            channel.push_completion(self.name);
         }
     }
 }

@@ -14,8 +14,10 @@ const BACKLOG_BYTES_MAX: libc::c_int = 1 << 20;
 /// Values of `enum ibv_event_type`.
 #[derive(Clone, Copy)]
 pub enum AsyncEvent {
+    CompletionQueueError = 0,
     InvalidRequest = 2,
     AccessError = 3,
+    DeviceFatal = 8,
     PortActive = 9,
     PortError = 10,
     GidChange = 18,

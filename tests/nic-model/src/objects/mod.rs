@@ -29,6 +29,8 @@ pub struct Context {
     pub events: EventQueue,
     /// The end of `events` that the program reads, until it has asked for it.
     pub events_reader: Option<OwnedFd>,
+    /// Whether it has lost its device, so that every command fails.
+    pub is_removed: bool,
 }
 
 pub struct Domain {
@@ -113,6 +115,33 @@ impl Fabric {
         table.remove(&index);
         table.extend(gid.map(|gid| (index, gid)));
         self.announce(device, AsyncEvent::GidChange);
+    }
+
+    pub fn break_completion_queues(&mut self, device: usize) {
+        let contexts = &self.contexts;
+        let broken =
+            self.completion_queues.handles_where(|queue| contexts[&queue.context].device == device);
+        for handle in broken {
+            let queue = &mut self.completion_queues[handle];
+            queue.errors_raised += 1;
+            contexts[&queue.context]
+                .events
+                .push_async(queue.name, AsyncEvent::CompletionQueueError);
+        }
+        self.fail_queue_pairs(device);
+    }
+
+    pub fn break_device(&mut self, device: usize, is_removed: bool) {
+        self.announce(device, AsyncEvent::DeviceFatal);
+        self.fail_queue_pairs(device);
+        let contexts = self.contexts.values_mut().filter(|context| context.device == device);
+        contexts.for_each(|context| context.is_removed |= is_removed);
+    }
+
+    fn fail_queue_pairs(&mut self, device: usize) {
+        for handle in self.queue_pairs.handles_where(|pair| pair.device == device) {
+            self.fail_queue_pair(handle, None);
+        }
     }
 
     fn announce(&self, device: usize, event: AsyncEvent) {
