@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from contestants import RunError, Work, command, run, settings
-from results import Entry, Result, tables
+from results import Entry, Result, machine, tables
 from rows import ROWS, Row
 
 TRIAL_SECONDS = 0.05
@@ -77,9 +77,10 @@ def main() -> None:
         parser.error("no row matches. There are:\n" + "\n".join(row.name for row in ROWS))
 
     results = [measure(row, options) for row in rows]
-    print(tables(results))
+    print(machine(), tables(results), sep="\n\n")
     options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "peers.json").write_text(json.dumps([*map(record, results)], indent=1) + "\n")
+    found = {"machine": machine(), "rows": [*map(record, results)]}
+    (options.out / "peers.json").write_text(json.dumps(found, indent=1) + "\n")
     if rows == ROWS:
         from chart import draw  # Its library takes a second to load.
 

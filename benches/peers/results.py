@@ -1,6 +1,9 @@
 """A row's measurements, and the tables that show them."""
 
+import os
+import platform
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 
 from rows import Row
@@ -42,6 +45,14 @@ class Result:
             for rival, target in self.row.targets.items()
             if target is not None
         }
+
+
+def machine() -> str:
+    """Describe the processor, the kernel, and how busy they have been."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    processor = f"{os.cpu_count()} cores of {next(models, platform.machine())}"
+    return f"{processor}, Linux {platform.release()}, load average {os.getloadavg()[0]:.1f}"
 
 
 def number(value: float) -> str:
