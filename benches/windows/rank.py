@@ -4,14 +4,15 @@ import json
 import os
 from collections.abc import Callable
 from statistics import median
-from time import perf_counter_ns
+from time import monotonic, perf_counter_ns
 
 import numpy as np
 from mpi4py import MPI
 
 import tidewire
 
-CALLS, TURNS = 2000, 30
+# The two take turns of so many rounds, for so long.
+CALLS, SECONDS = 500, 0.5
 WORLD = MPI.COMM_WORLD
 EXPECTED = np.arange(8192 // 8, dtype=np.float64)
 
@@ -47,13 +48,11 @@ def main() -> None:
         ours.flush(group.rank)
         WORLD.Barrier()
         if WORLD.rank == 0:
-            turns = [
-                (
-                    time_us(theirs.Lock, MPI.LOCK_SHARED, theirs.Get, theirs.Unlock),
-                    time_us(ours.lock, False, ours.get, ours.unlock),
-                )
-                for _ in range(TURNS)
-            ]
+            turns: list[tuple[float, float]] = []
+            end = monotonic() + SECONDS
+            while monotonic() < end:
+                mpi_us = time_us(theirs.Lock, MPI.LOCK_SHARED, theirs.Get, theirs.Unlock)
+                turns.append((mpi_us, time_us(ours.lock, False, ours.get, ours.unlock)))
             mpi_us, tidewire_us = map(median, zip(*turns, strict=True))
             name, version = MPI.get_vendor()
             library = f"{name} {'.'.join(map(str, version))}"
