@@ -29,6 +29,12 @@ impl Traffic {
         self.bytes = self.bytes.wrapping_add(bytes);
     }
 
+    /// Takes back one that was counted before the driver refused it.
+    pub(crate) const fn uncount(&mut self, bytes: u64) {
+        self.operations = self.operations.wrapping_sub(1);
+        self.bytes = self.bytes.wrapping_sub(bytes);
+    }
+
     pub(crate) const fn plus(self, other: Self) -> Self {
         Self {
             operations: self.operations.wrapping_add(other.operations),

@@ -25,6 +25,11 @@ impl Entry {
     /// Names no slot. One is only promised, in case the entry is spilled.
     pub const SILENT: u32 = u32::MAX;
     pub const NONE: Self = Self { operation: None, epoch: Sequence(0), request: Self::SILENT };
+
+    #[inline(always)]
+    pub const fn is_signalled(&self) -> bool {
+        self.request != Self::SILENT
+    }
 }
 
 pub(crate) struct Log<'a> {

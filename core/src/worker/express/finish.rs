@@ -27,28 +27,30 @@ pub(in crate::worker) fn finish(
     lane.posted.pass_over(count);
     lane.link.forgive();
 
-    let last = need!(Some(log.entries.at(count - 1)));
-    let request = last.request;
-    let value = if let Some(Operation::Atomic(..)) = last.operation { value } else { 0 };
-    let is_signalled = u32::from(request != Entry::SILENT);
-    // Silent work before a flush is not even looked at.
-    let earlier = match count > 1 && log.signalled > is_signalled {
-        true => announce(log, requests, count - 1),
-        false => 0,
-    };
-    if request != Entry::SILENT {
-        requests.announce(request, value);
+    if count > 1 {
+        // Silent work before a flush is not even looked at.
+        let is_last_signalled = log.entries.at(count - 1).is_some_and(Entry::is_signalled);
+        let is_any_signalled = log.signalled > is_last_signalled.into();
+        let silent = if is_any_signalled { announce(log, requests, count - 1) } else { count - 1 };
+        log.entries.discard(count - 1);
+        requests.redeem(silent);
     }
-    log.signalled -= earlier + is_signalled;
-    log.entries.discard(count);
-    requests.redeem(count - earlier - is_signalled);
+    let &last = log.entries.at(0)?;
+    log.entries.discard(1);
+    if last.is_signalled() {
+        let is_atomic = matches!(last.operation, Some(Operation::Atomic(..)));
+        log.signalled -= 1;
+        requests.announce(last.request, if is_atomic { value } else { 0 });
+    } else {
+        requests.redeem(1);
+    }
     Some(())
 }
 
 /// Queues the completions of the oldest `count` units, of which none is an atomic. Returns how many
-/// those were.
+/// were silent.
 #[inline(never)]
-fn announce(log: &Log, requests: &mut Requests, count: u32) -> u32 {
+fn announce(log: &mut Log, requests: &mut Requests, count: u32) -> u32 {
     let mut silent = 0;
     for part in log.entries.oldest(count) {
         let slots = part.iter().map(|entry| entry.request);
@@ -59,5 +61,6 @@ fn announce(log: &Log, requests: &mut Requests, count: u32) -> u32 {
             requests.announce_all(slots.filter(|&slot| slot != Entry::SILENT));
         }
     }
-    count - silent
+    log.signalled -= count - silent;
+    silent
 }

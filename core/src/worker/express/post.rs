@@ -4,7 +4,7 @@
 use super::spill;
 use crate::HAS_FAST_PATH;
 use crate::collections::Handle;
-use crate::driver::{Driver, Target, Work};
+use crate::driver::{Driver, LaneId, Target, Work};
 use crate::endpoint::{Endpoint, Entry};
 use crate::id::{EndpointId, RequestId};
 use crate::lane::Class;
@@ -33,83 +33,74 @@ pub(in crate::worker) fn post<M: Memory>(
     let (_, import) = need!(Some(shared.remotes.look_up(remote.region)));
     need!(import.express.contains(right));
     need!(need!(Some(remote.offset.checked_add(length))) <= import.info.length);
-    let index = import.endpoint;
-    let endpoint = need!(Some(endpoints.get_mut(index.into())));
-    let (id, rail) = (endpoint.gate.lane, endpoint.gate.rail);
-    let driver = need!(Some(shared.rails.get_mut(usize::from(rail))));
+    let far = Target { address: import.info.address + remote.offset, key: import.first_key };
+    let endpoint = need!(Some(endpoints.get_mut(import.endpoint.into())));
 
     // Each kind of work gets a copy of this, in which the driver's choice among them is made.
     macro_rules! issue {
-        ($is_inline:expr, |$far:ident| $work:expr) => {{
-            let far =
-                || Target { address: import.info.address + remote.offset, key: import.first_key };
+        ($is_inline:expr, $work:expr) => {{
+            let driver = need!(Some(shared.rails.get_mut(usize::from(endpoint.gate.rail))));
             if driver.is_instant() && endpoint.is_clear() {
                 need!(is_silent || requests.has_room(Reserve::Operation));
-                let $far = far();
-                let value = need!(Some(driver.perform(id, $work)));
-                take_on(endpoint, class);
-                endpoint.log.traffic.count(length);
+                let value = need!(Some(driver.perform(endpoint.gate.lane, $work)));
+                take_on(endpoint, class, length);
                 return Some(if is_silent { NO_REQUEST } else { requests.insert_ended(value) });
             }
-            let lane = if $is_inline { None } else { Some(need!(Some(lanes.get_mut(id.index())))) };
             need!(requests.has_room(Reserve::Operation));
-            let request = record(endpoint, index, requests, Some(operation), is_silent)?;
-            take_on(endpoint, class);
-            let (mut lane, $far) = (lane, far());
-            let fenced = lane.as_mut().is_some_and(|lane| endpoint.must_fence(lane, class));
+            let request = record(endpoint, import.endpoint, requests, Some(operation), is_silent)?;
+            take_on(endpoint, class, length);
+            let id = endpoint.gate.lane;
+            let fenced = !$is_inline && endpoint.must_fence(&mut lanes[id.index()], class);
             let posted = match is_silent {
                 true => driver.post(id, $work, fenced),
                 false => driver.post_and_ring(id, $work, fenced),
             };
             if posted.is_err() {
-                spill::take_back(tables, index);
+                spill::take_back(tables, id);
                 return Some(request);
             }
-            if let Some(lane) = lane {
-                endpoint.note_hazard(lane, class);
+            if !$is_inline {
+                endpoint.note_hazard(&mut lanes[id.index()], class);
             }
-            request
+            if is_silent && endpoint.log.count_unrung() {
+                mind_doorbell(tables, id);
+            }
+            Some(request)
         }};
     }
-    let request = match operation {
+    let local = match operation {
+        Operation::Put(local, _) | Operation::Get(local, _) => local,
         Operation::Atomic(_, atomic) => {
             need!(endpoint.gate.admits(0) && import.info.is_aligned(remote.offset));
-            issue!(false, |at| Work::Atomic { at, atomic })
-        }
-        Operation::Put(local, _) | Operation::Get(local, _) => {
-            let (region_index, region) = need!(Some(shared.regions.look_up(local.region)));
-            need!(need!(Some(local.offset.checked_add(length))) <= region.info.length);
-            need!(class == Class::WRITE || region.is_writable());
-            if class == Class::WRITE
-                && endpoint.gate.admits_inline(length)
-                && let Some(memory) = region.inline_source()
-            {
-                let (offset, length) = (local.offset, length as u32);
-                issue!(true, |to| Work::WriteInline { memory, offset, length, to })
-            } else {
-                need!(endpoint.gate.admits(length) && region.is_near_and_keyed_on(import.rails));
-                let near = shared.regions.span(region_index, rail, local.offset, length as u32);
-                issue!(false, |far| match class {
-                    Class::READ => Work::Read { from: far, to: near },
-                    _ => Work::Write { from: near, to: far },
-                })
-            }
+            return issue!(false, Work::Atomic { at: far, atomic });
         }
     };
-    endpoint.log.traffic.count(length);
-    if is_silent && endpoint.log.count_unrung() {
-        mind_doorbell(tables, index.into());
+    let (region_index, region) = need!(Some(shared.regions.look_up(local.region)));
+    need!(need!(Some(local.offset.checked_add(length))) <= region.info.length);
+    let (offset, piece) = (local.offset, length as u32);
+    if class == Class::WRITE
+        && endpoint.gate.admits_inline(length)
+        && let Some(memory) = region.inline_source()
+    {
+        return issue!(true, Work::WriteInline { memory, offset, length: piece, to: far });
     }
-    Some(request)
+    need!(endpoint.gate.admits(length) && region.is_near_and_keyed_on(import.rails));
+    need!(class == Class::WRITE || region.is_writable());
+    let near = shared.regions.span(region_index, endpoint.gate.rail, offset, piece);
+    match class {
+        Class::READ => issue!(false, Work::Read { from: far, to: near }),
+        _ => issue!(false, Work::Write { from: near, to: far }),
+    }
 }
 
 #[inline(always)]
-fn take_on(endpoint: &mut Endpoint, class: Class) {
-    endpoint.order.join();
+fn take_on(endpoint: &mut Endpoint, class: Class, length: u64) {
     endpoint.order.next_serial();
+    endpoint.log.traffic.count(length);
     if class != Class::READ {
         endpoint.visibility.note_write(0);
     }
+    endpoint.order.join();
 }
 
 /// Enters a unit, for which the pool has room, in the log of endpoint `index`, if that has room too.
@@ -124,15 +115,18 @@ fn record(
     let Endpoint { log, gate, order, .. } = endpoint;
     need!(log.entries.len() < gate.room);
     let entry = need!(Some(log.entries.vacant()));
-    let (request, id) = if is_silent {
+    entry.operation = operation;
+    let id = if is_silent {
         requests.pool.promise();
-        (Entry::SILENT, NO_REQUEST)
+        entry.request = Entry::SILENT;
+        NO_REQUEST
     } else {
+        entry.request = requests.pool.next_index();
         let id = need!(Some(requests.insert_logged(index)));
         log.signalled += 1;
-        (id.0.index(), id)
+        id
     };
-    *entry = Entry { operation, epoch: order.current(), request };
+    entry.epoch = order.current();
     log.entries.commit();
     Some(id)
 }
@@ -140,7 +134,8 @@ fn record(
 /// A run of silent work has begun, or has grown long.
 #[cold]
 #[inline(never)]
-fn mind_doorbell<M>(tables: &mut Tables<impl Driver<M>, M>, index: u32) {
+fn mind_doorbell<M>(tables: &mut Tables<impl Driver<M>, M>, lane: LaneId) {
+    let Some((index, _)) = tables.locate(lane) else { return };
     let Endpoint { log, gate, .. } = &mut tables.endpoints[index];
     if log.defer() {
         tables.busy.add(&mut tables.endpoints, index);
@@ -194,7 +189,7 @@ pub(in crate::worker) fn flush<M: Memory>(
     if is_done || driver.post_and_ring(lane, Work::Probe, false).is_ok() {
         endpoint.visibility.note_probe(0);
     } else {
-        spill::take_back(tables, index);
+        spill::take_back(tables, lane);
     }
     Some(request)
 }

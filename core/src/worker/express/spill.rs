@@ -1,6 +1,7 @@
 //! Handing the log to the general path.
 
 use crate::collections::Sequence;
+use crate::driver::LaneId;
 use crate::endpoint::Entry;
 use crate::lane::{Posted, Role};
 use crate::protocol::{Peer, plan};
@@ -47,12 +48,21 @@ pub(in crate::worker) fn spill<D, M>(peer: &mut Peer<D, M>) {
 /// posts it.
 #[cold]
 #[inline(never)]
-pub(super) fn take_back<D, M>(tables: &mut Tables<D, M>, endpoint: u16) {
-    tables.with_peer(endpoint.into(), |peer| {
+pub(super) fn take_back<D, M>(tables: &mut Tables<D, M>, lane: LaneId) {
+    let Some((endpoint, _)) = tables.locate(lane) else { return };
+    tables.with_peer(endpoint, |peer| {
         let index = peer.lanes[0].posted.pop_newest().expect("it was spilled").request;
         peer.endpoint.ready.push_with(&mut peer.requests.pool, index, |request| {
             (request.pieces, request.place) = (0, Place::Ready);
             request.flags.remove(Flags::POSTED);
+            match request.kind {
+                Kind::Flush => {}
+                kind => peer.endpoint.log.traffic.uncount(if kind.is_atomic() {
+                    8
+                } else {
+                    request.cursor
+                }),
+            }
         });
     });
 }
