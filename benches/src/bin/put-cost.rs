@@ -4,7 +4,7 @@
 //! again and again. Only `measured_rounds` is counted, less the model's step within it.
 
 use std::error::Error;
-use tidewire::Operation;
+use tidewire::{Local, Operation};
 use tidewire_benches::Rig;
 
 const PUTS: u64 = 25_600;
@@ -12,8 +12,12 @@ const USAGE: &str = "usage: put-cost DRIVER signalled|fenced|silent BATCH";
 
 /// One round. Each signalled put has its own doorbell; silent ones are followed by a flush.
 #[inline(always)]
-fn round<const IS_SILENT: bool, const IS_FENCED: bool>(rig: &mut Rig, batch: u64) -> Option<()> {
-    let (source, mut last) = (rig.source.slice(0, 8), None);
+fn round<const IS_SILENT: bool, const IS_FENCED: bool>(
+    rig: &mut Rig,
+    source: Local,
+    batch: u64,
+) -> Option<()> {
+    let mut last = None;
     for word in 0..batch {
         let put = Operation::Put(source, rig.remote.at(8 * word));
         if IS_FENCED {
@@ -50,7 +54,8 @@ fn measured_rounds<const IS_SILENT: bool, const IS_FENCED: bool>(
     rig: &mut Rig,
     batch: u64,
 ) -> Option<()> {
-    (0..PUTS / batch).try_for_each(|_| round::<IS_SILENT, IS_FENCED>(rig, batch))
+    let source = rig.source.slice(0, 8);
+    (0..PUTS / batch).try_for_each(|_| round::<IS_SILENT, IS_FENCED>(rig, source, batch))
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

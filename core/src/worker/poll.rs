@@ -47,20 +47,21 @@ fn poll_other_rails<M: Memory>(
 fn poll_rail<M: Memory>(tables: &mut Tables<impl Driver<M>, M>, rail: usize) -> Harvest {
     let Tables { endpoints, lanes, requests, shared, .. } = tables;
     let Some(driver) = shared.rails.get_mut(rail) else { return Harvest::Nothing };
-    let mut left = EVENTS_PER_TURN;
-    while let Some(event) = driver.poll() {
-        let Event::Finished { lane, count, value } = event else {
-            return take_all(tables, rail, event, left);
+    let (mut harvest, mut left) = (Harvest::Nothing, EVENTS_PER_TURN);
+    loop {
+        let (lane, count, value) = match driver.poll() {
+            None => return harvest,
+            Some(Event::Finished { lane, count, value }) => (lane, count, value),
+            Some(event) => return take_all(tables, rail, event, left),
         };
         if express::finish(endpoints, lanes, requests, lane, (count, value)).is_none() {
             return take_all(tables, rail, Event::Finished { lane, count, value }, left);
         }
-        left -= 1;
+        (harvest, left) = (Harvest::All, left - 1);
         if left == 0 {
             return Harvest::Some;
         }
     }
-    if left == EVENTS_PER_TURN { Harvest::Nothing } else { Harvest::All }
 }
 
 /// Takes `event`, and those after it, up to `left` in all.

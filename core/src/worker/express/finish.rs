@@ -35,14 +35,15 @@ pub(in crate::worker) fn finish(
         log.entries.discard(count - 1);
         requests.redeem(silent);
     }
-    let &last = log.entries.at(0)?;
+    let last = log.entries.at(0)?;
+    let (request, is_atomic) =
+        (last.request, matches!(last.operation, Some(Operation::Atomic(..))));
     log.entries.discard(1);
-    if last.is_signalled() {
-        let is_atomic = matches!(last.operation, Some(Operation::Atomic(..)));
-        log.signalled -= 1;
-        requests.announce(last.request, if is_atomic { value } else { 0 });
-    } else {
+    if request == Entry::SILENT {
         requests.redeem(1);
+    } else {
+        log.signalled -= 1;
+        requests.announce(request, if is_atomic { value } else { 0 });
     }
     Some(())
 }

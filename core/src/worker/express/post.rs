@@ -121,8 +121,8 @@ fn record(
         entry.request = Entry::SILENT;
         NO_REQUEST
     } else {
-        entry.request = requests.pool.next_index();
         let id = need!(Some(requests.insert_logged(index)));
+        entry.request = id.0.index();
         log.signalled += 1;
         id
     };
