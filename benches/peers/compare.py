@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -71,8 +72,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.repeats < 1 or not 0 < options.seconds <= 3600:
         parser.error("there must be at least 1 repeat, of more than 0 and at most 3600 seconds")
-    words = " ".join(options.filter).lower().split()
-    rows = [row for row in ROWS if all(word in row.name.lower() for word in words)]
+    words = [rf"\b{re.escape(word)}" for word in " ".join(options.filter).split()]
+    rows = [row for row in ROWS if all(re.search(word, row.name, re.I) for word in words)]
     if not rows:
         parser.error("no row matches. There are:\n" + "\n".join(row.name for row in ROWS))
 
