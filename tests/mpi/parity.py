@@ -166,8 +166,8 @@ def main(library, binding, driver):
     loaded = re.sub(r"\s+", " ", re.split("[,\n\0]", MPI.Get_library_version())[0])
     if WORLD.rank == 0:
         print(f"loaded {loaded}, with mpi4py {mpi4py.__version__}", flush=True)
-    assert loaded.startswith(library), f"this is not {library}"
-    assert mpi4py.__version__.startswith(binding), f"this is not mpi4py {binding}"
+        assert loaded.startswith(library), f"this is not {library}"
+        assert mpi4py.__version__.startswith(binding), f"this is not mpi4py {binding}"
     assert COUNTS == [8, 4, 2]
 
     theirs = MpiWindow(LENGTH)
