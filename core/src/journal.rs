@@ -40,7 +40,7 @@ mod tests {
     #[test]
     fn an_overflow_drops_the_oldest_and_says_so() {
         let event =
-            |peer| Event::Connected { endpoint: EndpointId(Handle(0)), peer: WorkerId(peer) };
+            |peer| Event::Connected { endpoint: EndpointId(Handle(0)), worker: WorkerId(peer) };
         let mut storage = [event(0); 3];
         let mut journal = Journal::new(&mut storage);
         (1..=5).map(event).for_each(|event| journal.push(event));

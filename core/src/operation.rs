@@ -87,7 +87,7 @@ pub struct Completion {
 #[non_exhaustive]
 pub struct Notification<'a> {
     /// The endpoint on which it came.
-    pub from: EndpointId,
+    pub endpoint: EndpointId,
     /// What it says.
     pub bytes: &'a [u8],
 }
@@ -102,7 +102,7 @@ pub enum Event {
         /// The endpoint.
         endpoint: EndpointId,
         /// The worker at its other end.
-        peer: WorkerId,
+        worker: WorkerId,
     },
     /// An endpoint has ended, or could not be connected. All of its requests have ended, and its
     /// handle and remote regions are stale. Notifications that came before can still be read.

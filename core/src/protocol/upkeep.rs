@@ -237,7 +237,7 @@ fn open_if_joined<D, M>(peer: &mut Peer<D, M>) {
     if endpoint.session == Session::Joining && endpoint.live != 0 && is_tried() {
         endpoint.enter(Session::Open);
         endpoint.is_known = true;
-        peer.shared.journal.push(Event::Connected { endpoint: peer.id, peer: endpoint.peer });
+        peer.shared.journal.push(Event::Connected { endpoint: peer.id, worker: endpoint.peer });
     }
 }
 

@@ -329,7 +329,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         let index = tables.unread.pop(&mut tables.endpoints)?;
         let (from, number) = tables.with_peer(index, |peer| (peer.id, peer.endpoint.inbox.take()));
         tables.free_if_gone(index);
-        Some(Notification { from, bytes: tables.endpoints[index].inbox.text(number) })
+        Some(Notification { endpoint: from, bytes: tables.endpoints[index].inbox.text(number) })
     }
 
     /// Takes the oldest event.

@@ -36,6 +36,7 @@ pub mod barrier;
 mod completion;
 mod cqe;
 #[cfg(feature = "dv")]
+#[doc(hidden)]
 pub mod dv;
 mod lane;
 mod platform;
@@ -47,6 +48,7 @@ mod wqe;
 
 pub use completion::{CompletionLayout, CompletionRing};
 #[cfg(feature = "dv")]
+#[doc(hidden)]
 pub use dv::Mlx5;
 pub use platform::{Mmio, Platform};
 pub use receive::{ReceiveLayout, ReceiveRing};

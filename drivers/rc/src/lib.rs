@@ -1,6 +1,9 @@
 //! What Tidewire's drivers for reliably connected (RC) queue pairs have in common, whoever writes
 //! the rings. It needs neither `std` nor a heap.
 //!
+//! **This crate is a part of `tidewire`, and promises no API of its own,** beyond the types that
+//! `tidewire` and `tidewire-mlx5` export.
+//!
 //! - [`Ledger`] keeps a rail's one completion queue from overrunning, and decides when and why a
 //!   lane is reported as failed. Each lane has an [`Account`] with it.
 //! - [`LaneBuffer`] is the registered memory that a lane needs for itself.

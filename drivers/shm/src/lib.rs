@@ -1,5 +1,8 @@
 //! Tidewire's driver for processes on one machine. It needs Linux 5.1.
 //!
+//! **This crate is a part of `tidewire`, and promises no API of its own,** beyond the types that
+//! `tidewire` and `tidewire-mlx5` export.
+//!
 //! [`Pages`] are a sealed memfd. When they are [shared](Shm::share), each connected peer is handed
 //! the descriptor at once, and so is each that connects later. From then on a put, a get or an
 //! atomic is a load or a store by the peer, which needs nothing of the owner. Other memory can be

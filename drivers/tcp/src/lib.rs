@@ -1,6 +1,9 @@
 //! Tidewire's driver for machines without RDMA. A lane is one TCP connection that carries messages,
 //! from which the core makes puts, gets and atomics. No call blocks, and nothing is encrypted.
 //!
+//! **This crate is a part of `tidewire`, and promises no API of its own,** beyond the types that
+//! `tidewire` and `tidewire-mlx5` export.
+//!
 //! # Embedding
 //!
 //! Implement [`Direct`] for the regions' memory, and make a [`Tcp`]. Watch [`Tcp::wake_fd`], and call
@@ -37,6 +40,7 @@
 //!   share a packet with the answer. The next ring or poll sends it, or else the kernel's
 //!   retransmission timer, which takes about 200 ms.
 
+#[doc(hidden)]
 pub mod wire;
 
 #[cfg(test)]

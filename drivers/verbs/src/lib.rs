@@ -1,5 +1,8 @@
 //! Tidewire's driver for reliably connected queue pairs on InfiniBand and RoCE, through libibverbs.
 //!
+//! **This crate is a part of `tidewire`, and promises no API of its own,** beyond the types that
+//! `tidewire` and `tidewire-mlx5` export.
+//!
 //! The library (rdma-core 32 or later) is loaded at run time, so building needs no RDMA package and
 //! a program starts without one.
 //!
@@ -48,10 +51,12 @@ mod options;
 mod pinned;
 mod port;
 mod queue_pair;
+#[doc(hidden)]
 pub mod rail;
 mod select;
 mod snapshot;
 mod standing;
+#[doc(hidden)]
 pub mod sys;
 mod sysfs;
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 /// One port of one device, as it was at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PortInfo {
     /// The device's name, such as `mlx5_0`.
     pub device: String,
@@ -36,6 +37,7 @@ pub struct PortInfo {
 
 /// The logical state of a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PortState {
     /// It could not be read.
     #[default]
@@ -52,6 +54,7 @@ pub enum PortState {
 
 /// What a port is plugged into.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LinkLayer {
     /// The device doesn't say. Old InfiniBand drivers do that, and so does EFA.
     #[default]
@@ -64,6 +67,7 @@ pub enum LinkLayer {
 
 /// One entry of a port's table of addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Gid {
     /// Its slot.
     pub index: u8,
@@ -77,6 +81,7 @@ pub struct Gid {
 
 /// The network interface of a GID.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Netdev {
     /// Its name, such as `eth0`.
     pub name: String,
@@ -88,6 +93,7 @@ pub struct Netdev {
 
 /// The protocol of a GID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum GidKind {
     /// Native InfiniBand.
     InfiniBand = 0,

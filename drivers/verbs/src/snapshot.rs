@@ -8,6 +8,7 @@ use std::path::Path;
 
 /// All that [`select`](crate::select) knows of a machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Snapshot {
     /// Every port of every device, by name and number.
     pub ports: Vec<PortInfo>,

@@ -812,7 +812,7 @@ tidewire_code_t tidewire_revoke(struct tidewire_peer_t peer);
 tidewire_code_t tidewire_wait_closed(struct tidewire_peer_t peer, uint64_t timeout_us);
 
 // Blocks until a peer has answered over the control channel. `round_trip_us` is optional.
-tidewire_code_t tidewire_probe(struct tidewire_peer_t peer,
+tidewire_code_t tidewire_ping(struct tidewire_peer_t peer,
                                uint64_t timeout_us,
                                uint64_t *round_trip_us);
 

@@ -133,13 +133,13 @@ pub extern "C" fn tidewire_wait_closed(peer: tidewire_peer_t, timeout_us: u64) -
 
 /// Blocks until a peer has answered over the control channel. `round_trip_us` is optional.
 #[unsafe(no_mangle)]
-pub extern "C" fn tidewire_probe(
+pub extern "C" fn tidewire_ping(
     peer: tidewire_peer_t,
     timeout_us: u64,
     round_trip_us: Option<&mut MaybeUninit<u64>>,
 ) -> tidewire_code_t {
     with_peer(peer, |peer| {
-        peer.probe(timeout(timeout_us)).map(|took| offer(round_trip_us, took.as_micros() as u64))
+        peer.ping(timeout(timeout_us)).map(|took| offer(round_trip_us, took.as_micros() as u64))
     })
 }
 

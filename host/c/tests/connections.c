@@ -82,7 +82,7 @@ static void both_sides_hear_why_a_connection_ended(void) {
   rig_t rig = rig_with(NULL);
   tidewire_peer_t caller = next_event(rig.server, TIDEWIRE_EVENT_CONNECTED).peer;
   uint64_t round_trip_us = 0;
-  OK(tidewire_probe(caller, PATIENCE_US, &round_trip_us));
+  OK(tidewire_ping(caller, PATIENCE_US, &round_trip_us));
   CHECK(round_trip_us > 0);
   OK(tidewire_close(rig.peer));
   tidewire_event_t ours = next_event(rig.client, TIDEWIRE_EVENT_DISCONNECTED);

@@ -65,7 +65,7 @@ static void every_call_refuses(tidewire_code_t code, uint64_t id) {
       tidewire_abort(peer),
       tidewire_revoke(peer),
       tidewire_wait_closed(peer, 0),
-      tidewire_probe(peer, 0, NULL),
+      tidewire_ping(peer, 0, NULL),
       tidewire_replace_lane(peer, 0),
       tidewire_peer_free(peer),
       tidewire_import(peer, "x", 1, &new_remote),

@@ -68,7 +68,7 @@ impl Engine {
     fn rails(&self, py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
         let record = |rail: &tidewire::RailInfo| {
             let tidewire::RailInfo { driver, device, gid_index, mtu_bytes, reason, .. } = rail;
-            records::make(py, "Rail", (driver.name(), device, gid_index, mtu_bytes, reason))
+            records::make(py, "RailInfo", (driver.name(), device, gid_index, mtu_bytes, reason))
         };
         self.engine()?.rails().iter().map(record).collect()
     }

@@ -84,11 +84,11 @@ impl Fields {
         timeout: Option<f64>,
     ) -> PyResult<Py<PyAny>> {
         let (py, timeout) = (buffer.py(), duration(timeout)?);
-        let tidewire::Reading { outcome, id, .. } = writing(buffer, |into| {
+        let tidewire::Reading { outcome, write_id, .. } = writing(buffer, |into| {
             let bytes = into.len() as u64;
             self.0.with(py, |it| copying(py, bytes, || it.read(field, into, timeout)).or_raise())
         })?;
-        records::make(py, "Reading", (outcome.is_accepted(), outcome.name(), id))
+        records::make(py, "Reading", (outcome.is_accepted(), outcome.name(), write_id))
     }
 
     /// Return how this rank's reads of a field have ended, and who was behind.

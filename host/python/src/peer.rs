@@ -156,9 +156,9 @@ impl Peer {
 
     /// Block until the peer's engine has answered, and return how many seconds that took.
     #[pyo3(signature = (timeout=10.0))]
-    fn probe(&self, py: Python<'_>, timeout: f64) -> PyResult<f64> {
+    fn ping(&self, py: Python<'_>, timeout: f64) -> PyResult<f64> {
         let (peer, timeout) = (self.peer()?.clone(), duration(Some(timeout))?);
-        Ok(aside(py, move || peer.probe(timeout))?.or_raise()?.as_secs_f64())
+        Ok(aside(py, move || peer.ping(timeout))?.or_raise()?.as_secs_f64())
     }
 
     /// Replace one of its lanes, counted from 0, as if it had failed.
@@ -187,13 +187,13 @@ impl Peer {
     }
 
     /// Ask once for the region of this name. Await its descriptor, or None if there is none.
-    fn find<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyAny>> {
+    fn look_up<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyAny>> {
         let link = self.link.get()?.clone();
-        let future = async move { (link.peer.find(&name).await, link).0 };
+        let future = async move { (link.peer.look_up(&name).await, link).0 };
         coroutine(py, future, |py, answer| match answer {
             Answer::Found(descriptor) => Descriptor(descriptor).into_py_any(py),
             Answer::Missing => Ok(py.None()),
-            Answer::Disconnected => Err(exception(Failure::Disconnected)),
+            _ => Err(exception(Failure::Disconnected)),
         })
     }
 

@@ -9,7 +9,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use tidewire::{Event, Notice, Status, Traffic};
+use tidewire::{Event, OwnedNotification, Status, Traffic};
 
 pub type Counts = BTreeMap<&'static str, u64>;
 
@@ -41,14 +41,18 @@ pub fn status(py: Python<'_>, status: Status) -> PyResult<Py<PyAny>> {
     make(py, "Status", (status.result.is_some(), error, status.bytes))
 }
 
-pub fn notification(py: Python<'_>, home: &Arc<Home>, notice: &Notice) -> PyResult<Py<PyAny>> {
+pub fn notification(
+    py: Python<'_>,
+    home: &Arc<Home>,
+    notice: &OwnedNotification,
+) -> PyResult<Py<PyAny>> {
     let peer = Peer::new(home, notice.peer().clone());
     make(py, "Notification", (peer, PyBytes::new(py, notice.bytes())))
 }
 
 pub fn event(py: Python<'_>, event: Event) -> PyResult<Py<PyAny>> {
     match event {
-        Event::Connected { endpoint, peer } => {
+        Event::Connected { endpoint, worker: peer } => {
             make(py, "Connected", (EndpointId(endpoint), peer.0))
         }
         Event::Disconnected { endpoint, reason } => {

@@ -22,8 +22,8 @@ def test_a_whole_exchange_can_be_awaited(engine):
         peer = engine.connect(far.address, wait=False)
         await peer.connected()
         assert (await engine.next_event()).endpoint == peer.id
-        assert await peer.find("other") is None
-        remote = peer.import_region(await peer.find("inbox"))
+        assert await peer.look_up("other") is None
+        remote = peer.import_region(await peer.look_up("inbox"))
         local = engine.register(bytes(range(200)))
         puts = [
             peer.put(local, remote, local_offset=at, remote_offset=at, length=1)

@@ -49,7 +49,7 @@ def test_events_tell_of_a_peer_that_comes_and_goes(pair):
     assert isinstance(came, tidewire.Connected)
     assert pair.far.peer(came.endpoint).id == came.endpoint
     with pair.peer:
-        assert pair.peer.probe(PATIENCE) > 0
+        assert pair.peer.ping(PATIENCE) > 0
     went = pair.far.wait_event(PATIENCE)
     assert (went.endpoint, went.reason) == (came.endpoint, "PeerClosed")
     assert (pair.far.event(), pair.far.notification()) == (None, None)
@@ -103,9 +103,9 @@ def test_only_a_revocable_region_is_safe_from_a_peer_on_this_machine():
             owner.connect(other.address).revoke()
 
 
-def test_a_frozen_peer_answers_no_probe(stalled):
+def test_a_frozen_peer_answers_no_ping(stalled):
     with pytest.raises(tidewire.TimedOutError):
-        stalled.peer.probe(0.05)
+        stalled.peer.ping(0.05)
 
 
 def test_work_goes_on_over_a_replaced_lane(any_pair):

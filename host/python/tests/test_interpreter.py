@@ -28,7 +28,7 @@ PAIR = """
         lambda it: it.peer.put(it.local, it.remote).wait(PATIENCE),
         lambda it: it.engine.wait_notification(PATIENCE),
         lambda it: it.peer.wait_published("none", PATIENCE),
-        lambda it: it.peer.probe(PATIENCE),
+        lambda it: it.peer.ping(PATIENCE),
         lambda it: it.peer.wait_closed(PATIENCE),
     ],
 )
@@ -55,7 +55,7 @@ def test_a_wait_lets_threads_run_and_honours_ctrl_c(stalled, wait):
         "threading.Thread(target=far.wait_notification, daemon=True).start()",
         "work = lambda: [peer.put(local, remote, length=9).wait() for _ in range(10**9)]; "
         "threading.Thread(target=work, daemon=True).start(); time.sleep(0.1)",
-        "import atexit; atexit.register(lambda: tidewire.Engine().connect(far.address).probe())",
+        "import atexit; atexit.register(lambda: tidewire.Engine().connect(far.address).ping())",
     ],
 )
 def test_exit_with_work_in_flight_is_clean(ending):

@@ -48,7 +48,7 @@ impl Journal {
 
 fn log(core: &mut Core, event: &Event) {
     match *event {
-        Event::Connected { endpoint, peer } => {
+        Event::Connected { endpoint, worker: peer } => {
             let prefers_nic = core.prefers_nic(endpoint);
             let (rail, rails) =
                 (core.endpoint_info(endpoint).map(|info| info.rail), &*core.rails());

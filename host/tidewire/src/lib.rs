@@ -60,7 +60,7 @@ pub use builder::Builder;
 pub use control::fuzz_control;
 pub use control::{Answer, Lookup, NAME_BYTES_MAX};
 pub use descriptor::Descriptor;
-pub use engine::{Batch, Engine, FlushAll, Notice, Peer, Request, THREADS_MAX};
+pub use engine::{Batch, Engine, FlushAll, OwnedNotification, Peer, Request, THREADS_MAX};
 pub use error::{Error, Result};
 pub use field::{Diagnostics, Field, Fields, Outcome, Policy, Reading, WRITE_ID_MAX};
 pub use group::{

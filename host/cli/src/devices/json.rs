@@ -2,8 +2,9 @@
 
 use super::text::{link_name, state_name};
 use serde_json::{Value, json};
+use tidewire::Driver;
+use tidewire::devices::Diagnosis;
 use tidewire::devices::{Choice, Gid, PortInfo, Rejection, locked_limit_bytes};
-use tidewire::{Diagnosis, Driver};
 
 pub fn report(diagnosis: &Diagnosis, is_live: bool) -> Value {
     let opened = diagnosis.rails.as_deref().unwrap_or_default();

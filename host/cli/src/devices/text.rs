@@ -2,8 +2,9 @@
 
 use super::printable;
 use crate::settings::show_size;
+use tidewire::Driver;
+use tidewire::devices::Diagnosis;
 use tidewire::devices::{Choice, GidKind, LinkLayer, PortInfo, PortState, locked_limit_bytes};
-use tidewire::{Diagnosis, Driver};
 
 pub fn report(diagnosis: &Diagnosis, is_live: bool) -> String {
     let rejected = diagnosis.rejected.iter().flat_map(|port| {
@@ -97,11 +98,11 @@ fn driver(driver: Driver) -> String {
 
 pub fn state_name(port: &PortInfo) -> &'static str {
     match port.state {
-        PortState::Unknown => "state unknown",
         PortState::Down => "down",
         PortState::Initializing => "initializing",
         PortState::Armed => "armed",
         PortState::Active => "active",
+        _ => "state unknown",
     }
 }
 
@@ -109,6 +110,6 @@ pub fn link_name(port: &PortInfo) -> &'static str {
     match port.link_layer {
         LinkLayer::InfiniBand => "InfiniBand",
         LinkLayer::Ethernet => "Ethernet",
-        LinkLayer::Unspecified => "link layer unspecified",
+        _ => "link layer unspecified",
     }
 }

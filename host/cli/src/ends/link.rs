@@ -171,7 +171,7 @@ impl Link {
         let peer = self.endpoint;
         let next = self.worker.wait_until(timeout, |worker| {
             while let Some(note) = worker.notification() {
-                match note.from {
+                match note.endpoint {
                     from if from == peer => return Ok(Some(Some(read(note.bytes)))),
                     stranger => _ = worker.abort(stranger),
                 }
@@ -191,7 +191,7 @@ fn greeted_by(worker: &mut Worker, expected: &[u8], timeout: Duration) -> Result
     Ok(worker.wait_until(timeout, |worker| {
         while worker.event().is_some() {}
         let Some(note) = worker.notification() else { return Ok(None) };
-        let (from, is_expected) = (note.from, note.bytes == expected);
+        let (from, is_expected) = (note.endpoint, note.bytes == expected);
         if !is_expected {
             tracing::warn!("turned away a caller that wants something else");
             _ = worker.abort(from);

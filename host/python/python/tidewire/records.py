@@ -47,7 +47,7 @@ class Notification:
 
 
 @dataclass(frozen=True, slots=True)
-class Rail:
+class RailInfo:
     """One of an engine's ways to its peers. Only an RDMA rail has a device."""
 
     driver: str

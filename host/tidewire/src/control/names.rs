@@ -20,6 +20,7 @@ pub struct Lookup(Arc<OnceLock<Answer>>);
 
 /// What came of a [`Lookup`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Answer {
     /// The peer has published this region under the name.
     Found(Descriptor),

@@ -10,7 +10,7 @@ mod translation;
 mod wait;
 
 pub use handles::{Batch, FlushAll, Request};
-pub use peer::{Notice, Peer};
+pub use peer::{OwnedNotification, Peer};
 
 pub(crate) use station::Started;
 
@@ -166,17 +166,17 @@ impl Engine {
     }
 
     /// Takes a notification, if there is one.
-    pub fn notification(&self) -> Option<Notice> {
+    pub fn notification(&self) -> Option<OwnedNotification> {
         self.take_notice(Waiter::Nobody).ok()?
     }
 
     /// Ends with the next notification. Dropping it loses none.
-    pub async fn next_notification(&self) -> Result<Notice> {
+    pub async fn next_notification(&self) -> Result<OwnedNotification> {
         until(self.stations(), |waiter| self.take_notice(waiter)).await
     }
 
     /// Blocks until there is a notification.
-    pub fn wait_notification(&self, timeout: Duration) -> Result<Notice> {
+    pub fn wait_notification(&self, timeout: Duration) -> Result<OwnedNotification> {
         block(self.stations(), timeout, |waiter| self.take_notice(waiter))
     }
 
@@ -227,10 +227,10 @@ impl Engine {
         self.take(EVENT, waiter, |_, shard| shard.worker.event())
     }
 
-    fn take_notice(&self, waiter: Waiter) -> Result<Option<Notice>> {
+    fn take_notice(&self, waiter: Waiter) -> Result<Option<OwnedNotification>> {
         self.take(NOTIFICATION, waiter, |station, shard| {
             let (endpoint, bytes) = shard.notification()?;
-            Some(Notice::new(Peer { station: Arc::clone(station), endpoint }, bytes))
+            Some(OwnedNotification::new(Peer { station: Arc::clone(station), endpoint }, bytes))
         })
     }
 

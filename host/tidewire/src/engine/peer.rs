@@ -79,7 +79,7 @@ impl Peer {
     }
 
     /// Blocks until it has answered over the control channel, and returns how long that took.
-    pub fn probe(&self, timeout: Duration) -> Result<Duration> {
+    pub fn ping(&self, timeout: Duration) -> Result<Duration> {
         let (started, pongs) =
             (Instant::now(), self.feed(|worker| Ok(worker.core.ping(self.endpoint)?))?);
         self.block(timeout, |worker| worker.has_answered(self.endpoint, pongs).transpose())??;
@@ -124,22 +124,21 @@ impl Peer {
         self.station.inspect(|shard| shard.worker.remote_range(remote))
     }
 
-    /// Asks for the one that it has published under a name.
-    pub fn look_up(&self, name: &str) -> Result<Lookup> {
-        self.feed(|worker| worker.look_up(self.endpoint, name))
+    /// Asks once for the one that it has published under a name, and ends with the answer.
+    pub async fn look_up(&self, name: &str) -> Result<Answer> {
+        let lookup = self.ask_for(name)?;
+        self.until(|_| lookup.answer().cloned()).await
     }
 
-    /// Asks the same, and ends with the answer.
-    pub async fn find(&self, name: &str) -> Result<Answer> {
-        let lookup = self.look_up(name)?;
-        self.until(|_| lookup.answer().cloned()).await
+    fn ask_for(&self, name: &str) -> Result<Lookup> {
+        self.feed(|worker| worker.look_up(self.endpoint, name))
     }
 
     /// Blocks until it has a region of this name, which it may publish meanwhile.
     pub fn wait_published(&self, name: &str, timeout: Duration) -> Result<Descriptor> {
         ask_until_published(name, timeout, |pause, left| {
             std::thread::sleep(pause);
-            let lookup = self.look_up(name)?;
+            let lookup = self.ask_for(name)?;
             self.block(left, |_| lookup.answer().cloned())
         })
     }
@@ -262,13 +261,13 @@ impl fmt::Debug for Peer {
 }
 
 /// A peer's notification, copied out of an engine.
-pub struct Notice {
+pub struct OwnedNotification {
     from: Peer,
     length: usize,
     bytes: [u8; NOTIFICATION_BYTES_MAX],
 }
 
-impl Notice {
+impl OwnedNotification {
     pub(super) fn new(from: Peer, text: &[u8]) -> Self {
         let mut bytes = [0; NOTIFICATION_BYTES_MAX];
         bytes[..text.len()].copy_from_slice(text);
@@ -286,8 +285,11 @@ impl Notice {
     }
 }
 
-impl fmt::Debug for Notice {
+impl fmt::Debug for OwnedNotification {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Notice").field("from", &self.from).field("bytes", &self.bytes()).finish()
+        out.debug_struct("OwnedNotification")
+            .field("from", &self.from)
+            .field("bytes", &self.bytes())
+            .finish()
     }
 }

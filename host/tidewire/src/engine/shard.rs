@@ -68,7 +68,7 @@ impl Shard {
         if from.is_none()
             && let Some(notification) = self.worker.notification()
         {
-            *from = Some(notification.from);
+            *from = Some(notification.endpoint);
             notification.bytes.clone_into(bytes);
         }
         from.is_some()

@@ -51,6 +51,7 @@ pub trait Bell {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Closed {
     Stopped,
     /// It is the parent process's.

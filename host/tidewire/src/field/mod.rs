@@ -93,7 +93,7 @@ pub struct Reading {
     /// Whether it was accepted, or why not.
     pub outcome: Outcome,
     /// The write id of the last read that was accepted, or 0 before the first.
-    pub id: u64,
+    pub write_id: u64,
 }
 
 struct Writer {

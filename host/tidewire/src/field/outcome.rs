@@ -4,6 +4,7 @@ use std::fmt;
 
 /// What a reader does when its sources have different write ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Policy {
     /// It rejects the read.
     #[default]

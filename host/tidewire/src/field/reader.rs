@@ -105,7 +105,7 @@ impl Reader {
             let rank = exposure.group.name(exposure.group.rank());
             tracing::info!("rank {rank}, field {field:?}: {}", self.diagnostics);
         }
-        Ok(Reading { outcome, id: self.accepted_id })
+        Ok(Reading { outcome, write_id: self.accepted_id })
     }
 
     /// Finds each source's id, and stages their bytes if those could be accepted.

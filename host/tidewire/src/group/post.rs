@@ -4,7 +4,7 @@ use super::error::{GroupError, Result};
 use super::node::blame;
 use super::packing::{Packer, Unpacker};
 use super::waiting::{Next, Patience};
-use crate::{EndpointId, Engine, NOTIFICATION_BYTES_MAX, Notice, Peer};
+use crate::{EndpointId, Engine, NOTIFICATION_BYTES_MAX, OwnedNotification, Peer};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -133,7 +133,7 @@ impl Post {
         }
     }
 
-    fn file(&mut self, notice: &Notice) {
+    fn file(&mut self, notice: &OwnedNotification) {
         let (from, Some((flags, piece))) = (notice.peer(), notice.bytes().split_first()) else {
             return;
         };

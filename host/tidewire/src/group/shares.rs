@@ -77,6 +77,7 @@ pub fn partition(items: usize, ranks: usize, rank: usize) -> Result<Range<usize>
 
 /// A run of elements that a reader takes from one writer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Segment {
     /// The writer's index among those who own items.
     pub writer: usize,

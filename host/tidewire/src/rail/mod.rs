@@ -12,13 +12,14 @@ mod settings;
 mod text;
 mod wishes;
 
-pub use diagnosis::Diagnosis;
 pub use info::{Driver, RailInfo, Route};
 pub use settings::Setting;
+#[doc(hidden)]
 pub use text::parse_bytes;
 
-/// The facts and verdicts in a [`Diagnosis`].
+/// What a machine has, and why a worker would or would not use it: see [`Builder::diagnose`](crate::Builder::diagnose).
 pub mod devices {
+    pub use super::diagnosis::Diagnosis;
     pub use tidewire_verbs::{
         Choice, Gid, GidKind, LinkLayer, Netdev, Objection, PortInfo, PortState, Rejection,
         Snapshot, locked_limit_bytes,

@@ -17,7 +17,8 @@ impl Rdma {
     /// Opens every usable port of this machine, best first.
     pub fn open(wishes: &Wishes, limits: &Limits) -> Self {
         let ports = if wishes.allows_rdma() { Snapshot::live() } else { Snapshot::default() };
-        let snapshot = Snapshot { numa_node: wishes.thread_numa_node, ..ports };
+        let mut snapshot = ports;
+        snapshot.numa_node = wishes.thread_numa_node;
         let mut selection = tidewire_verbs::select(&snapshot, &wishes.policy);
         let mut rails = selection.probe(wishes.rails_max, |choice| {
             let options = Options {

@@ -30,7 +30,7 @@ impl Worker {
 
     /// Makes progress until the peer's worker has answered over the control channel, and returns how
     /// long that took. A peer answers only as it makes progress.
-    pub fn probe(&mut self, endpoint: EndpointId, timeout: Duration) -> Result<Duration> {
+    pub fn ping(&mut self, endpoint: EndpointId, timeout: Duration) -> Result<Duration> {
         let (started, pongs) = (Instant::now(), self.core.ping(endpoint)?);
         self.wait_until(timeout, |worker| worker.has_answered(endpoint, pongs))?;
         Ok(started.elapsed())

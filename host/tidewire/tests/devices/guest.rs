@@ -3,7 +3,8 @@
 use crate::link::{Link, apart};
 use std::path::Path;
 use std::process::Command;
-use tidewire::{Diagnosis, Worker};
+use tidewire::Worker;
+use tidewire::devices::Diagnosis;
 
 fn choice(diagnosis: &Diagnosis) -> Vec<(String, u8)> {
     diagnosis.chosen.iter().map(|choice| (choice.port.device.clone(), choice.gid().index)).collect()

@@ -51,7 +51,7 @@ impl Pair {
         let event = until(&mut host, &mut firmware, |_, firmware| firmware.worker.event());
         assert!(matches!(event, Event::Connected { .. }), "{event:?}");
         match until(&mut host, &mut firmware, |host, _| host.event()) {
-            Event::Connected { endpoint, peer } if peer == firmware.worker.id() => {
+            Event::Connected { endpoint, worker: peer } if peer == firmware.worker.id() => {
                 Self { host, host_endpoint: endpoint, firmware }
             }
             event => panic!("{event:?}"),

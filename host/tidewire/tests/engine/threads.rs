@@ -4,7 +4,9 @@ use crate::pair::{PATIENCE, builder};
 use crate::rig::{connect, engine, run};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
-use tidewire::{Batch, Engine, FlushAll, Notice, Peer, Pinning, RegionOptions, Request, Rights};
+use tidewire::{
+    Batch, Engine, FlushAll, OwnedNotification, Peer, Pinning, RegionOptions, Request, Rights,
+};
 
 #[test]
 fn handles_and_futures_can_cross_threads() {
@@ -12,7 +14,7 @@ fn handles_and_futures_can_cross_threads() {
     fn send<T: Send>(future: T) -> T {
         future
     }
-    is_shareable::<(Engine, Peer, Request, Batch, FlushAll, Notice)>();
+    is_shareable::<(Engine, Peer, Request, Batch, FlushAll, OwnedNotification)>();
     let engine = engine(1);
     let peer = engine.connect(engine.address()).unwrap();
     run(send(async {

@@ -99,9 +99,9 @@ fn connections_and_look_ups_are_futures_too() {
         assert!(
             matches!(near.next_event().await, Ok(Event::Connected { endpoint: it, .. }) if it == endpoint)
         );
-        assert_eq!(peer.find("name").await.unwrap(), Answer::Found(region.descriptor().clone()));
+        assert_eq!(peer.look_up("name").await.unwrap(), Answer::Found(region.descriptor().clone()));
         assert!(far.unpublish("name"));
-        assert_eq!(peer.find("name").await.unwrap(), Answer::Missing);
+        assert_eq!(peer.look_up("name").await.unwrap(), Answer::Missing);
         peer.close().unwrap();
         peer.closed().await.unwrap();
         assert_eq!(near.event(), Some(Event::Disconnected { endpoint, reason: Reason::Closed }));

@@ -179,7 +179,7 @@ fn a_notification_that_outruns_the_handshake_waits_until_it_can_be_answered() {
     workers[first].wait(notify, PATIENCE).unwrap();
 
     let second = &mut workers[1 - first];
-    let from = drive([second], |[second]| second.notification().map(|note| note.from));
+    let from = drive([second], |[second]| second.notification().map(|note| note.endpoint));
     assert!(second.notify(from, b"answer").is_ok());
 }
 

@@ -108,7 +108,7 @@ fn notifications_arrive_once_and_in_order_with_their_sender() {
             sent += 1;
         }
         if let Some(note) = far.notification() {
-            assert_eq!((note.from, note.bytes), (sender, &text(received)[..]));
+            assert_eq!((note.endpoint, note.bytes), (sender, &text(received)[..]));
             received += 1;
         }
         (received == 100).then_some(())

@@ -35,7 +35,7 @@ fn serve(mut worker: Worker, is_dismissed: &AtomicBool) {
     let mut watched = Vec::new();
     while !is_dismissed.load(Relaxed) {
         if let Some(note) = worker.notification() {
-            let (from, text) = (note.from, String::from_utf8(note.bytes.to_vec()).unwrap());
+            let (from, text) = (note.endpoint, String::from_utf8(note.bytes.to_vec()).unwrap());
             let Some((length, pinning)) = text.split_once(' ') else {
                 return is_dismissed.store(true, Relaxed);
             };

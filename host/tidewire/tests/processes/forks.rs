@@ -40,7 +40,7 @@ fn a_child_that_drops_what_it_inherited_leaves_the_parent_connected() {
         let (mut origin, flush, _target, _engine) = in_child((origin, flush, target, engine), drop);
 
         assert_eq!([origin.add(0, 1), origin.add(0, 1)], [Ok(0), Ok(1)], "on {driver}");
-        origin.worker.probe(origin.endpoint, PATIENCE).unwrap();
+        origin.worker.ping(origin.endpoint, PATIENCE).unwrap();
         assert_eq!(origin.worker.counters().lanes_retired, 0, "on {driver}");
         drop(flush);
     }

@@ -106,22 +106,22 @@ fn a_mapped_region_counts_against_a_revocation_until_it_is_dropped() {
 }
 
 #[test]
-fn a_probe_tells_a_live_peer_from_a_frozen_and_a_dead_one() {
+fn a_ping_tells_a_live_peer_from_a_frozen_and_a_dead_one() {
     other_plays(serve);
     for driver in drivers() {
         let mut target = Other::start(driver);
         let Origin { mut worker, endpoint, .. } =
             Origin::new(on(driver), target.line.hear(), "allocated");
-        assert!(worker.probe(endpoint, PATIENCE).unwrap() > Duration::ZERO);
+        assert!(worker.ping(endpoint, PATIENCE).unwrap() > Duration::ZERO);
         for _ in 0..2 {
             target.freeze();
-            let frozen = worker.probe(endpoint, Duration::from_millis(20));
+            let frozen = worker.ping(endpoint, Duration::from_millis(20));
             assert!(matches!(frozen, Err(Error::TimedOut(_))), "{frozen:?}");
             target.thaw();
-            worker.probe(endpoint, PATIENCE).unwrap();
+            worker.ping(endpoint, PATIENCE).unwrap();
         }
         drop(target);
-        let dead = worker.probe(endpoint, PATIENCE);
+        let dead = worker.ping(endpoint, PATIENCE);
         assert!(
             matches!(dead, Err(Error::Connect { reason: Reason::ControlLost, .. })),
             "{dead:?}"

@@ -134,7 +134,7 @@ fn a_reader_that_is_stopped_anywhere_does_not_hold_the_writer_up() {
     let read = move |group: &Group| {
         let ((mut fields, mut window), mut buffer) = (set_up(group), version(0));
         while let Ok(reading) = fields.read("x", &mut buffer, PATIENCE) {
-            assert!(buffer == version(reading.id));
+            assert!(buffer == version(reading.write_id));
             _ = window.put(0, 0, &buffer[..8]);
         }
     };

@@ -22,7 +22,7 @@ fn script(group: &Group, read: Field, ids: &[[u64; 2]]) -> (Vec<(Outcome, u64, V
         sync(group);
         if rank >= 2 {
             let reading = fields.read("x", &mut buffer, PATIENCE).unwrap();
-            steps.push((reading.outcome, reading.id, buffer.clone()));
+            steps.push((reading.outcome, reading.write_id, buffer.clone()));
         }
         sync(group);
     }
@@ -154,10 +154,13 @@ fn misuse_is_refused_and_publishes_nothing() {
         assert!(
             fields.read("x", &mut [0; 7], PATIENCE).is_err() && fields.diagnostics("none").is_err()
         );
-        assert_eq!((fields.read("x", &mut buffer, PATIENCE).unwrap().id, buffer), (3, [1; 8]));
+        assert_eq!(
+            (fields.read("x", &mut buffer, PATIENCE).unwrap().write_id, buffer),
+            (3, [1; 8])
+        );
         assert_eq!(fields.publish("none", &[], None).unwrap(), 0);
         fields.publish("x", &buffer, Some(WRITE_ID_MAX)).unwrap();
-        assert_eq!(fields.read("x", &mut buffer, PATIENCE).unwrap().id, WRITE_ID_MAX);
+        assert_eq!(fields.read("x", &mut buffer, PATIENCE).unwrap().write_id, WRITE_ID_MAX);
     });
 }
 
@@ -186,7 +189,7 @@ pub fn race(group: &Group, readers: &[usize], (count, length): (usize, usize), r
         for name in names.iter().cycle() {
             let reading = fields.read(name, &mut buffer, PATIENCE).unwrap();
             if reading.outcome.is_accepted() {
-                assert!(buffer == *version(reading.id), "a read is torn");
+                assert!(buffer == *version(reading.write_id), "a read is torn");
                 accepted += 1;
             }
             if accepted == reads {

@@ -219,7 +219,7 @@ impl<'a> Node<'a> {
     /// Reads one notification, and says whether there was one.
     pub fn read_notification(&mut self) -> bool {
         let Some(notification) = self.worker.notification() else { return false };
-        let (from, bytes) = (notification.from, notification.bytes.to_vec());
+        let (from, bytes) = (notification.endpoint, notification.bytes.to_vec());
         self.is_asleep = false;
         let sender = self.side(from).peer();
         let history = &mut *self.stage.history.borrow_mut();

@@ -64,7 +64,7 @@ fn a_worker_on_static_storage_connects_to_itself_and_does_work() -> Result<(), E
 
     assert_eq!(worker.completion_of(add)?.map(|completion| completion.result), Some(Ok(40)));
     assert_eq!(
-        worker.notification().map(|note| (note.from, note.bytes)),
+        worker.notification().map(|note| (note.endpoint, note.bytes)),
         Some((callee, &b"added"[..]))
     );
     assert_eq!(worker.deregister(region)?.0.get(), 42);
