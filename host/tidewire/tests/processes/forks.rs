@@ -5,6 +5,7 @@ use crate::pair::PATIENCE;
 use crate::process::{Other, drivers, is_alone, on, other_plays};
 use crate::target::{KINDS, REGION_BYTES, region};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 use tidewire::{Address, Error, Reason, Refusal, Rights};
 
 /// Lets a child play `part` with its copy of a value, and gives the parent's back with the child's id.
@@ -96,5 +97,21 @@ fn a_child_that_outlives_its_parent_hides_no_death_and_holds_no_port() {
         on(driver).listen(address.socket()).build().unwrap();
         parent.line.say("are you there?");
         assert_eq!(parent.line.hear::<String>(), "alive");
+    }
+}
+
+#[test]
+fn a_program_that_is_started_inherits_no_descriptor() {
+    if !is_alone(&[]) {
+        return;
+    }
+    let inherited = || Command::new("ls").arg("/proc/self/fd").output().unwrap().stdout;
+    let before = inherited();
+    for driver in drivers() {
+        let engine = on(driver).build_engine(2).unwrap();
+        let _target = region(&engine, KINDS[0], REGION_BYTES);
+        let mut origin = Origin::new(on(driver), engine.address(), KINDS[0]);
+        assert_eq!(origin.add(0, 1), Ok(0));
+        assert_eq!(inherited(), before, "on {driver}");
     }
 }
