@@ -46,7 +46,7 @@ impl Door {
         let socket = match Socket::accept(&self.listener, poller, Token::Stranger(slot)) {
             Ok(socket) => socket,
             Err(Errno::AGAIN) => return Err(Errno::AGAIN),
-            Err(Errno::CONNABORTED | Errno::INTR) => return Ok(None),
+            Err(errno) if socket::spares_listener(errno.raw_os_error()) => return Ok(None),
             Err(errno) => {
                 self.is_paused = self.listener.watch(Token::Listener, EventFlags::empty()).is_ok();
                 poller.want_tick();

@@ -64,3 +64,4 @@ pub use driver::{FABRIC, Tcp};
 pub use error::{Error, Step};
 pub use memory::Direct;
 pub use options::Options;
+pub use socket::spares_listener;

@@ -40,6 +40,26 @@ pub(crate) fn listen(address: SocketAddr, poller: &Poller) -> Result<(Watched, S
     Ok((poller.add(fd, Token::Listener, EventFlags::IN)?, bound))
 }
 
+/// Whether this error of `accept` concerns only one caller, so that the next can be taken at once.
+/// Linux reports a new connection's network errors there.
+pub const fn spares_listener(errno: i32) -> bool {
+    use libc::*;
+    matches!(
+        errno,
+        ECONNABORTED
+            | EINTR
+            | EPERM
+            | ENETDOWN
+            | EPROTO
+            | ENOPROTOOPT
+            | EHOSTDOWN
+            | ENONET
+            | EHOSTUNREACH
+            | EOPNOTSUPP
+            | ENETUNREACH
+    )
+}
+
 /// A connection. Calls that would block move 0 bytes, and the end of the stream is an error.
 pub(crate) struct Socket(Watched);
 

@@ -9,7 +9,7 @@ use crate::fork::Uninherited;
 use mio::net::TcpListener;
 use mio::{Token, Waker};
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io::{self};
 use std::sync::Arc;
 use std::sync::mpsc::TrySendError::{Disconnected, Full};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -92,7 +92,7 @@ impl Lobby {
                     self.dismiss_oldest();
                 }
             }
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) if error.raw_os_error().is_some_and(tidewire_tcp::spares_listener) => {}
             Err(error) => {
                 // Most likely the process has no descriptor left, and strangers hold some.
                 tracing::warn!(%error, "a connection could not be taken");

@@ -4,6 +4,7 @@ mod handles;
 mod peer;
 mod regions;
 mod shard;
+mod signals;
 mod station;
 mod sync;
 mod translation;
@@ -20,6 +21,7 @@ use crate::{
 };
 use handles::Ticket;
 use shard::{EVENT, NOTIFICATION, Shard, Station, Work};
+use signals::SignalsBlocked;
 use station::Waiter;
 use std::fmt;
 use std::sync::Arc;
@@ -276,6 +278,7 @@ impl Inner {
             rounds: AtomicUsize::new(0),
             naming: Mutex::new(()),
         };
+        let _while_spawning = SignalsBlocked::new();
         for (seat, worker) in workers.into_iter().enumerate() {
             let bell = EventBell::new(worker.control.wake_fd()?, worker.birthplace)?;
             let station = Arc::new(Station::new(Shard::new(worker), bell, tickets_max));
