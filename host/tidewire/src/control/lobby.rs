@@ -9,7 +9,7 @@ use crate::fork::Uninherited;
 use mio::net::TcpListener;
 use mio::{Token, Waker};
 use std::collections::BTreeMap;
-use std::io::{self};
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::TrySendError::{Disconnected, Full};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
