@@ -9,9 +9,9 @@ pub const REGION_BYTES: u64 = 4 << 20;
 /// The names of the regions with all rights. On shm, peers map only the first.
 pub const KINDS: [&str; 3] = ["allocated", "revocable", "own"];
 
-pub fn region(engine: &Engine, kind: &str, length: u64) -> Region {
+pub fn region_of(engine: &Engine, kind: &str, length: u64) -> Region {
     let (length, options) = (length as usize, RegionOptions::new(Rights::all()));
-    let region = match kind {
+    match kind {
         "allocated" => engine.allocate(length, options),
         "revocable" => engine.allocate(length, options.revocable()),
         _ => {
@@ -20,8 +20,15 @@ pub fn region(engine: &Engine, kind: &str, length: u64) -> Region {
             // SAFETY: the region owns the vector, and nothing else refers to its memory.
             unsafe { engine.register(NonNull::slice_from_raw_parts(start, length), words, options) }
         }
-    };
-    region.inspect(|region| engine.publish(kind, region).unwrap()).unwrap()
+    }
+    .unwrap()
+}
+
+/// One that is published under the name of its kind.
+pub fn region(engine: &Engine, kind: &str, length: u64) -> Region {
+    let region = region_of(engine, kind, length);
+    engine.publish(kind, &region).unwrap();
+    region
 }
 
 /// Says its address, and serves until it is told anything.
