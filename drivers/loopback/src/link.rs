@@ -1,6 +1,6 @@
 //! A lane together with its peer: which steps are possible, and when they are taken.
 
-use tidewire_core::driver::{Cause, Event};
+use tidewire_core::driver::{Cause, Event, Work};
 use tidewire_core::memory::Memory;
 
 use crate::chance::Fate;
@@ -8,7 +8,7 @@ use crate::effect::Effect;
 use crate::landing::HELD_WRITES_MAX;
 use crate::lane::Lane;
 use crate::regions::Regions;
-use crate::unit::Job;
+use crate::unit::{Job, is_within};
 use crate::wire::Wire;
 use crate::{Action, Mishap, PortId, Profile};
 
@@ -40,6 +40,18 @@ impl<'a, M: Memory, const REGIONS: usize> Link<'a, M, REGIONS> {
             self.fate.counters.count_ring();
         }
         started
+    }
+
+    /// Does native work with no queue and no event, unless anything is in its way.
+    pub fn do_at_once(&mut self, work: &Work<'_, M>) -> Option<u64> {
+        let (profile, peer) = (self.lane.profile(), self.peer.as_ref()?);
+        let is_free = profile.is_instant
+            && is_within(profile, work, false)
+            && !self.lane.is_stalled()
+            && !peer.is_stalled()
+            && !self.fate.strikes(Mishap::RefusedPost);
+        let job = is_free.then(|| Job::new(work).ok())??;
+        self.wire()?.carry_whole(&job)
     }
 
     /// The lane's next event, if it belongs to `port`.

@@ -1,6 +1,6 @@
 //! Everything that ports share.
 
-use tidewire_core::driver::{Cause, Event, LaneAddress, LaneId};
+use tidewire_core::driver::{Cause, Event, LaneAddress, LaneId, Work};
 use tidewire_core::memory::{Keys, Memory, Rights};
 
 use crate::chance::Fate;
@@ -211,6 +211,15 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
     pub(crate) fn lane(&mut self, port: PortId, lane: LaneId) -> Option<(&mut Lane, &mut Fate)> {
         let handle = self.lanes.find(port, lane)?;
         Some((self.lanes.get_mut(handle)?, &mut self.fate))
+    }
+
+    pub(crate) fn perform(
+        &mut self,
+        port: PortId,
+        lane: LaneId,
+        work: &Work<'_, M>,
+    ) -> Option<u64> {
+        self.with_named_link(port, lane, |mut link| link.do_at_once(work))?
     }
 
     pub(crate) fn ring(&mut self, port: PortId, lane: LaneId) {

@@ -60,7 +60,7 @@ pub struct PortId(pub(crate) Handle);
 pub struct Port<S: Share> {
     share: S,
     id: PortId,
-    abilities: Abilities,
+    profile: Profile,
     /// `Drop` cannot have the bounds that naming the network's method takes.
     detach: fn(&mut S::Network, PortId),
 }
@@ -74,7 +74,7 @@ where
     /// Adds a port to the network.
     pub fn new(share: S, profile: Profile) -> Result<Self, Error> {
         let id = share.with(|network| network.attach(profile))?;
-        Ok(Self { share, id, abilities: profile.abilities(), detach: Network::detach })
+        Ok(Self { share, id, profile, detach: Network::detach })
     }
 }
 
@@ -103,7 +103,7 @@ where
     C: Chance,
 {
     fn abilities(&self) -> Abilities {
-        self.abilities
+        self.profile.abilities()
     }
 
     fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
@@ -111,6 +111,14 @@ where
             let (lane, fate) = network.lane(self.id, lane).ok_or(Refusal::Full)?;
             lane.post(&work, fenced, fate)
         })
+    }
+
+    fn is_instant(&self) -> bool {
+        self.profile.is_instant
+    }
+
+    fn perform(&mut self, lane: LaneId, work: Work<'_, M>) -> Option<u64> {
+        self.share.with(|network| network.perform(self.id, lane, &work))
     }
 
     fn ring(&mut self, lane: LaneId) {

@@ -22,6 +22,8 @@ pub struct Profile {
     /// The unreported work that a lane holds, from 1 to [`LANE_DEPTH_MAX`](Self::LANE_DEPTH_MAX).
     /// At most 8 of those units are messages that have yet to reach the peer.
     pub lane_depth: u16,
+    /// See [`Driver::is_instant`](tidewire_core::driver::Driver::is_instant). Such work moves at any pace.
+    pub is_instant: bool,
 }
 
 impl Profile {
@@ -41,10 +43,14 @@ impl Profile {
         transfer_bytes_max: 1 << 30,
         receive_depth: Self::RECEIVE_DEPTH_MAX as u16,
         lane_depth: Self::LANE_DEPTH_MAX as u16,
+        is_instant: false,
     };
 
     /// Like [`RC`](Self::RC), without atomics.
     pub const NO_ATOMICS: Self = Self { native: Native::TRANSFERS, ..Self::RC };
+
+    /// Like shared memory: work on an idle lane is done at once.
+    pub const INSTANT: Self = Self { is_instant: true, ..Self::RC };
 
     /// Like a socket: nothing but messages.
     pub const MESSAGES_ONLY: Self = Self {

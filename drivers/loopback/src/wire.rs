@@ -1,6 +1,6 @@
 //! Carrying work from a lane to its peer.
 
-use tidewire_core::driver::Cause;
+use tidewire_core::driver::{Cause, Ordered};
 use tidewire_core::memory::{Fault, Memory};
 
 use crate::chance::Fate;
@@ -8,7 +8,7 @@ use crate::effect::{Effect, Source};
 use crate::landing::{HeldWrite, LatePacket};
 use crate::lane::Lane;
 use crate::regions::Regions;
-use crate::unit::Class;
+use crate::unit::{Class, Job};
 use crate::{Mishap, Profile};
 
 /// The most that one step moves. A call takes no further step once it has moved this much.
@@ -38,7 +38,6 @@ impl<'a, M: Memory, const REGIONS: usize> Wire<'a, M, REGIONS> {
         let Self { lane, peer, regions, fate } = self;
         let ordered = lane.profile().ordered;
         let effect = Effect::of(lane.queue.job(position), (lane.port(), peer.port()), regions)?;
-        let class = effect.class();
         let length = match effect {
             Effect::Write { from: Source::Inline(_), length, .. } => length,
             Effect::Write { length, .. } | Effect::Read { length, .. } => {
@@ -47,38 +46,23 @@ impl<'a, M: Memory, const REGIONS: usize> Wire<'a, M, REGIONS> {
             _ => 0,
         };
 
-        if let Effect::Write { ref from, target: to, .. } = effect
-            && length <= PACKET_BYTES_MAX
-            && peer.landing.can_hold()
-            && fate.strikes(Mishap::LateVisibility)
-        {
-            let bytes = from.fetch(length).map_err(|Fault| Cause::LocalAccess)?;
-            peer.landing.hold(HeldWrite { bytes, to, class, ordered });
-            return Ok((length, 0));
+        let value = deliver(&effect, length, ordered, peer, regions, fate)?;
+        if let Effect::Message = effect {
+            peer.inbox.push(lane.queue.take_frame());
         }
-        let pushes = !matches!(effect, Effect::Empty(Class::Write { .. }));
-        if pushes && !peer.landing.held().is_empty() {
-            let passes = |held: &HeldWrite| class.passing(held.class, ordered).is_some();
-            let may_pass =
-                matches!(class, Class::Write { .. }) && peer.landing.held().iter().all(passes);
-            if !(may_pass && fate.strikes(Mishap::Reordering)) {
-                peer.land_all(regions);
-                peer.peer().ok_or(Cause::RetriesExceeded)?;
-            }
-        }
+        Ok((length, value))
+    }
 
-        let value = match effect {
-            Effect::Write { from, to, .. } | Effect::Read { from, to, .. } => {
-                from.copy_to(&to, length).map(|()| 0)
-            }
-            Effect::Atomic { word, atomic, .. } => word.memory.apply(word.offset, atomic),
-            Effect::Message => {
-                peer.inbox.push(lane.queue.take_frame());
-                Ok(0)
-            }
-            Effect::Empty(_) => Ok(0),
+    /// Carries out native work that is in no queue, in one step. Returns an atomic's value, or 0.
+    pub fn carry_whole(self, job: &Job) -> Option<u64> {
+        let Self { lane, peer, regions, fate } = self;
+        let effect = Effect::of(job, (lane.port(), peer.port()), regions).ok()?;
+        let length = match effect {
+            Effect::Write { length, .. } | Effect::Read { length, .. } => length,
+            Effect::Atomic { .. } | Effect::Empty(_) => 0,
+            Effect::Message => return None,
         };
-        Ok((length, value.map_err(|Fault| Cause::RemoteOperation)?))
+        deliver(&effect, length, lane.profile().ordered, peer, regions, fate).ok()
     }
 
     /// Puts some of the waiting work on the wire, in order, from where it may arrive at any time.
@@ -108,4 +92,44 @@ impl<'a, M: Memory, const REGIONS: usize> Wire<'a, M, REGIONS> {
             }
         }
     }
+}
+
+/// Has the first `length` bytes of `effect` reach `peer`, or be held back there.
+fn deliver<M: Memory, const REGIONS: usize>(
+    effect: &Effect<'_, M>,
+    length: u32,
+    ordered: Ordered,
+    peer: &mut Lane,
+    regions: &Regions<M, REGIONS>,
+    fate: &mut Fate,
+) -> Result<u64, Cause> {
+    let class = effect.class();
+    if let Effect::Write { ref from, target: to, .. } = *effect
+        && length <= PACKET_BYTES_MAX
+        && peer.landing.can_hold()
+        && fate.strikes(Mishap::LateVisibility)
+    {
+        let bytes = from.fetch(length).map_err(|Fault| Cause::LocalAccess)?;
+        peer.landing.hold(HeldWrite { bytes, to, class, ordered });
+        return Ok(0);
+    }
+    let pushes = !matches!(effect, Effect::Empty(Class::Write { .. }));
+    if pushes && !peer.landing.held().is_empty() {
+        let passes = |held: &HeldWrite| class.passing(held.class, ordered).is_some();
+        let may_pass =
+            matches!(class, Class::Write { .. }) && peer.landing.held().iter().all(passes);
+        if !(may_pass && fate.strikes(Mishap::Reordering)) {
+            peer.land_all(regions);
+            peer.peer().ok_or(Cause::RetriesExceeded)?;
+        }
+    }
+
+    let value = match effect {
+        Effect::Write { from, to, .. } | Effect::Read { from, to, .. } => {
+            from.copy_to(to, length).map(|()| 0)
+        }
+        Effect::Atomic { word, atomic, .. } => word.memory.apply(word.offset, *atomic),
+        Effect::Message | Effect::Empty(_) => Ok(0),
+    };
+    value.map_err(|Fault| Cause::RemoteOperation)
 }

@@ -149,5 +149,6 @@ fn random_profile(dice: &mut Rng) -> Profile {
         profile.transfer_bytes_max.min(dice.pick(&[100, 1 << 30, 1 << 30]));
     profile.receive_depth = dice.pick(&[8, 32]);
     profile.lane_depth = dice.pick(&[1, 3, 64, 64]);
+    profile.is_instant = dice.percent(25);
     profile
 }

@@ -6,7 +6,7 @@ use tidewire_core::{Counters, Failure, Reason, Resource};
 use tidewire_loopback::Mishap;
 
 use crate::sights::SIGHTS;
-use crate::world::{Death, World, network};
+use crate::world::{Death, Shortcut, World, network};
 
 /// Something that some runs must reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,7 @@ pub(crate) enum Situation {
     /// One of [`SIGHTS`] was seen.
     Seen(&'static str),
     Network(Mishap),
+    Took(Shortcut),
     Failed(Failure),
     TaskFailed(Failure),
     Ended(Reason),
@@ -72,6 +73,7 @@ impl Default for Tally {
         let situations = (COUNTERS.map(|(name, _)| Counted(name)).into_iter())
             .chain(SIGHTS.map(|(name, _)| Seen(name)))
             .chain(Mishap::ALL.map(Network))
+            .chain(Shortcut::ALL.map(Took))
             .chain(failures.map(Failed))
             .chain(failures.map(TaskFailed))
             .chain([TaskFailed(Failure::TimedOut)])
@@ -107,6 +109,7 @@ impl Tally {
         for mishap in Mishap::ALL {
             self.add_times(Situation::Network(mishap), counters.happened(mishap));
         }
+        world.shortcuts().iter().for_each(|&shortcut| self.add(Situation::Took(shortcut)));
         let history = world.history();
         for (name, shows) in SIGHTS {
             let times = history.works.iter().filter(|work| shows(&history, work)).count();

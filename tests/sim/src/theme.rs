@@ -24,12 +24,16 @@ pub(crate) enum Theme {
     Cancelling,
     /// Work fails for its keys and its memory.
     Refusals,
+    /// Most work takes the fast path, and stays in its log,
+    Logged,
+    /// or is done at once.
+    Instant,
 }
 
 impl Theme {
     pub fn random(dice: &mut Rng) -> Self {
         use Theme::*;
-        if dice.percent(50) {
+        if dice.percent(45) {
             Anything
         } else {
             dice.pick(&[
@@ -40,6 +44,8 @@ impl Theme {
                 Cancelling,
                 Cancelling,
                 Refusals,
+                Logged,
+                Instant,
             ])
         }
     }
@@ -55,9 +61,14 @@ impl Theme {
             }
             Self::Riding => (1, vec![AreaPlan::KEYED]),
             Self::RidingAmongRendezvous => (1, vec![AreaPlan::KEYED, AreaPlan::UNKEYED]),
+            Self::Logged | Self::Instant => {
+                (node.config.lanes_per_rail.min(2), vec![AreaPlan::KEYED])
+            }
             Self::LatePackets => (2, vec![AreaPlan::KEYED]),
         };
-        (node.rails, node.areas, node.bounce) = (vec![Profile::RC], areas, Some((6, 2048)));
+        let is_instant = node.rails[0].is_instant || matches!(self, Self::Instant);
+        let rail = Profile { is_instant, ..Profile::RC };
+        (node.rails, node.areas, node.bounce) = (vec![rail], areas, Some((6, 2048)));
         (node.config.version_max, node.config.lanes_per_rail) = (VERSION_MAX, lanes);
         (node.config.retries_max, node.config.failover) = (u8::MAX, true);
         (node.limits.requests, node.limits.remotes, node.limits.lane_depth) = (32, 16, 16);
@@ -84,6 +95,7 @@ impl Theme {
                 }
             }
             Self::Riding => {}
+            Self::Logged | Self::Instant => workload.favour_short_work(),
             Self::RidingAmongRendezvous => workload.bytes_max = 2600,
             Self::LatePackets => {
                 weather.faults =

@@ -22,6 +22,7 @@ const SMALL: Profile = Profile {
 const UNORDERED: Profile = Profile { ordered: Ordered::empty(), lane_depth: 8, ..Profile::RC };
 
 suite!(perfect, Loopback::new(Profile::RC, Faults::NONE));
+suite!(instant, Loopback::new(Profile::INSTANT, Faults::NONE));
 suite!(faulty, Loopback::new(Profile::RC, Faults::NON_FATAL));
 suite!(messages_only, Loopback::new(Profile::MESSAGES_ONLY, Faults::NON_FATAL));
 suite!(small, Loopback::new(SMALL, Faults::NON_FATAL));

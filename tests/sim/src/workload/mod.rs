@@ -74,6 +74,13 @@ impl Workload {
         self.calls.extend(often.repeat(self.calls.len() / 2));
     }
 
+    /// Makes most calls short operations and flushes.
+    pub fn favour_short_work(&mut self) {
+        let often = [Call::Put, Call::Put, Call::Get, Call::Atomic, Call::Flush, Call::Fence];
+        self.calls.extend(often.repeat(self.calls.len() / 2));
+        self.bytes_max = self.bytes_max.min(200);
+    }
+
     /// Makes one call, and complains if it is refused without reason.
     pub fn call(&self, dice: &mut Rng, world: &mut World<'_>, side: SideId) -> Result<(), Error> {
         let length = self.length(dice);

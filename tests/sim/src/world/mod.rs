@@ -9,6 +9,7 @@ mod node;
 mod order;
 mod rail;
 mod regions;
+mod shortcuts;
 mod statuses;
 
 use std::cell::{Ref, RefCell};
@@ -28,6 +29,8 @@ pub use node::Node;
 pub use order::{Order, Verb};
 pub use rail::{Network, Posting, Rail, Tap, network};
 pub use regions::Region;
+pub(crate) use shortcuts::Shortcut;
+use shortcuts::Shortcuts;
 
 /// What becomes of the rails of a node that stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,7 @@ pub struct Stage {
     arena: Bump,
     history: Rc<RefCell<History>>,
     tap: RefCell<Option<Tap>>,
+    shortcuts: RefCell<Shortcuts>,
 }
 
 /// Workers, their control channels and a virtual clock. A thread has one at a time.
@@ -73,6 +77,7 @@ impl<'a> World<'a> {
         network(Network::reset);
         stage.arena.reset();
         stage.tap.take();
+        stage.shortcuts.take();
         stage.history = History::of_this_thread();
         stage.history.take();
         stage.history.borrow_mut().traced = stage.traced;
@@ -116,6 +121,10 @@ impl<'a> World<'a> {
 
     pub(crate) fn record(&self) -> std::cell::RefMut<'a, History> {
         self.stage.history.borrow_mut()
+    }
+
+    pub(crate) fn shortcuts(&self) -> Ref<'a, [Shortcut]> {
+        Ref::map(self.stage.shortcuts.borrow(), |shortcuts| &shortcuts.seen[..])
     }
 
     /// Shows `tap` all that is posted from now on.

@@ -173,6 +173,9 @@ impl<'a> Node<'a> {
             self.lanes.push((self.ports[rail], lane));
             self.lanes.sort_by_key(|(_, lane)| lane.0);
         }
+        if step == LaneStep::Close {
+            self.stage.shortcuts.borrow_mut().note_closed(self.index, lane);
+        }
         let port = &mut self.worker.rails()[rail].port;
         let outcome = (!fails || step == LaneStep::Close).then(|| step.take(port, lane).ok());
         let outcome = outcome.flatten().unwrap_or_else(|| {

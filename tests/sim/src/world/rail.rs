@@ -1,6 +1,7 @@
 //! The network, and a driver that lets a test see and change what crosses it.
 
 use std::cell::RefCell;
+use std::panic::Location;
 
 use tidewire_core::driver::{
     Abilities, Destination, Driver, Event, LaneId, Message, Received, Refusal, Target, Work,
@@ -9,6 +10,8 @@ use tidewire_core::memory::Rights;
 use tidewire_loopback::{Port, Share};
 
 use super::Stage;
+use super::shortcuts::{Shortcut, Way};
+use crate::check::Rule;
 use crate::history::{AreaId, End, Window};
 
 /// The network on which a [`World`](super::World) runs.
@@ -69,6 +72,10 @@ impl Rail<'_> {
         self.stage.history.borrow_mut().note(format_args!("  node {} {fact}", self.node));
     }
 
+    fn describe(&self, work: &Work<'_, Window>) -> String {
+        if self.stage.history.borrow().traced { format!("{work:x?}") } else { String::new() }
+    }
+
     /// Puts a post down to the work whose remote range it names, if any.
     fn note_post(&self, reach: Option<(Target, usize, Rights)>) {
         let history = &mut *self.stage.history.borrow_mut();
@@ -84,11 +91,21 @@ impl Rail<'_> {
     }
 }
 
+/// The remote range of a transfer that names both of its ends.
+fn reach(work: &Work<'_, Window>) -> Option<(Target, usize, Rights)> {
+    match *work {
+        Work::Write { from, to } => Some((to, from.length as usize, Rights::WRITE)),
+        Work::Read { from, to } => Some((from, to.length as usize, Rights::READ)),
+        _ => None,
+    }
+}
+
 impl Driver<Window> for Rail<'_> {
     fn abilities(&self) -> Abilities {
         self.port.abilities()
     }
 
+    #[track_caller]
     fn post(&mut self, lane: LaneId, work: Work<'_, Window>, fenced: bool) -> Result<(), Refusal> {
         let mut changed = Vec::new();
         let work = match (self.stage.tap.borrow_mut().as_mut(), work) {
@@ -103,17 +120,41 @@ impl Driver<Window> for Rail<'_> {
             }
             (None, work) => work,
         };
-        let is_traced = self.stage.history.borrow().traced;
-        let text = if is_traced { format!("{work:x?}") } else { String::new() };
-        let reach = match work {
-            Work::Write { from, to } => Some((to, from.length as usize, Rights::WRITE)),
-            Work::Read { from, to } => Some((from, to.length as usize, Rights::READ)),
-            _ => None,
-        };
+        let (text, reach) = (self.describe(&work), reach(&work));
+        let way = Way::of(Location::caller(), matches!(work, Work::Probe));
         let result = self.port.post(lane, work, fenced);
+        self.stage.shortcuts.borrow_mut().note_post(self.node, lane, way, result.is_ok());
         let fenced = if fenced { "fenced " } else { "" };
         self.trace(format_args!("posts on lane {}: {fenced}{text}: {result:?}", lane.0));
         result.inspect(|()| self.note_post(reach))
+    }
+
+    #[track_caller]
+    fn post_and_ring(
+        &mut self,
+        lane: LaneId,
+        work: Work<'_, Window>,
+        fenced: bool,
+    ) -> Result<(), Refusal> {
+        self.post(lane, work, fenced).map(|()| self.ring(lane))
+    }
+
+    fn is_instant(&self) -> bool {
+        self.port.is_instant()
+    }
+
+    fn perform(&mut self, lane: LaneId, work: Work<'_, Window>) -> Option<u64> {
+        let (text, reach) = (self.describe(&work), reach(&work));
+        let done =
+            if let Work::Probe = work { Shortcut::InstantFlush } else { Shortcut::InstantWork };
+        let value = self.is_instant().then(|| self.port.perform(lane, work))?;
+        self.trace(format_args!("performs on lane {}: {text}: {value:?}", lane.0));
+        let seen = value.map_or(Shortcut::InstantDeclined, |_| done);
+        if !self.stage.shortcuts.borrow_mut().note_instant(self.node, lane, seen) {
+            let what = format!("node {} performs on a busy lane", self.node);
+            self.stage.history.borrow_mut().complain(Rule::Order, what);
+        }
+        value.inspect(|_| self.note_post(reach))
     }
 
     fn ring(&mut self, lane: LaneId) {
@@ -121,7 +162,14 @@ impl Driver<Window> for Rail<'_> {
     }
 
     fn poll(&mut self) -> Option<Event> {
-        self.port.poll().inspect(|event| self.trace(format_args!("polls {event:?}")))
+        let event = self.port.poll()?;
+        self.trace(format_args!("polls {event:?}"));
+        if let Event::Finished { lane, count, .. } | Event::Failed { lane, finished: count, .. } =
+            event
+        {
+            self.stage.shortcuts.borrow_mut().note_finished(self.node, lane, count);
+        }
+        Some(event)
     }
 
     fn message(&mut self, lane: LaneId) -> Message {
