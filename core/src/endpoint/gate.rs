@@ -14,7 +14,8 @@ pub(crate) struct Gate {
     /// The first lane, and its rail.
     pub lane: LaneId,
     pub rail: u16,
-    /// Whether the general path has no unit on that lane.
+    /// Whether the general path has no unit on that lane, and it has no strikes, which only a unit
+    /// that is posted and finishes clears.
     pub is_alone: bool,
     /// Whether it stays open across a fence, because the lane keeps the order.
     pub rides: bool,

@@ -156,7 +156,9 @@ impl<'a> Endpoint<'a> {
         let mut inbox = core::mem::replace(&mut self.inbox, Inbox::new(&mut []));
         outbox.start(start, 0);
         inbox.start(start, 0);
-        let log = core::mem::replace(&mut self.log, Log::new(&mut []));
+        let mut log = core::mem::replace(&mut self.log, Log::new(&mut []));
+        // The last peer may have ended before its turn at the doorbell.
+        log.take_unrung();
         *self = Self::new(session, start, log, outbox, inbox);
     }
 
@@ -271,7 +273,7 @@ impl Endpoint<'_> {
             room: first.posted.capacity() - first.posted.len(),
             lane: first.id,
             rail: first.rail,
-            is_alone: first.posted.is_empty(),
+            is_alone: first.posted.is_empty() && first.link.strikes() == 0,
             rides: can_ride && self.order.is_whole() && self.order.lets_ride(false),
             flushes: is_all_on_first
                 && self.terms.native.contains(Native::TRANSFERS)

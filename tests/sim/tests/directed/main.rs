@@ -13,4 +13,5 @@ mod methods;
 mod rails;
 mod recovery;
 mod scene;
+mod shortcuts;
 mod storage;
