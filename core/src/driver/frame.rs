@@ -46,3 +46,34 @@ pub fn message(frame: &[u8]) -> Message {
         payload_bytes: payload.len() as u32,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Absent;
+
+    impl Memory for Absent {
+        fn read(&self, _: u64, _: &mut [u8]) -> Result<(), Fault> {
+            Err(Fault)
+        }
+
+        fn write(&self, _: u64, _: &[u8]) -> Result<(), Fault> {
+            Err(Fault)
+        }
+
+        fn apply(&self, _: u64, _: crate::memory::Atomic) -> Result<u64, Fault> {
+            Err(Fault)
+        }
+    }
+
+    #[test]
+    fn a_frame_keeps_its_layout() {
+        let (bytes, mut buffer) = (b"\x04headpayload", [0; BYTES]);
+        let payload = Payload::<Absent>::Bytes(b"payload");
+        let length = write(&mut buffer, b"head", &payload).unwrap();
+        assert_eq!(buffer[..length], *bytes);
+        assert_eq!(split(bytes), (&b"head"[..], &b"payload"[..]));
+        assert_eq!(BYTES, 1088);
+    }
+}

@@ -212,13 +212,14 @@ mod tests {
 
     const RAIL_BYTES: &[u8] = b"fabric..\x01\x0b\0\0\0\x0c\0\0\0\x0d\0\x0e\0\0\0\x0f\0\0\0\x10\x11";
 
-    /// Also demands that no shorter prefix is read.
+    /// Also demands that no shorter prefix is read, and that further bytes are ignored.
     fn assert_layout(message: ControlMessage<RailOffers>, parts: &[&[u8]]) {
         let mut buffer = [0; MESSAGE_BYTES_MAX];
         let bytes = message.clone().encode(&mut buffer);
         assert!(bytes.iter().eq(parts.iter().copied().flatten()), "{message:?} is {bytes:?}");
         assert!((0..bytes.len()).all(|length| ControlMessage::decode(&bytes[..length]).is_none()));
-        assert_eq!(ControlMessage::decode(bytes), Some(message));
+        assert_eq!(ControlMessage::decode(bytes), Some(message.clone()));
+        assert_eq!(ControlMessage::decode(&buffer), Some(message));
     }
 
     #[test]
@@ -260,6 +261,9 @@ mod tests {
             reach: Reach { subnets: [14, 15], place: 16, cost: 17 },
         };
         assert!(RailOffers(Reader(RAIL_BYTES)).eq([rail]));
+        let fabrics = [Fabric::INFINIBAND, Fabric::ROCE, Fabric::local(5)];
+        assert_eq!(fabrics.map(|fabric| fabric.0), [1, 2, 0x8000_0000_0000_0005]);
+        assert_eq!(Native::ATOMICS.bits(), 2);
     }
 
     #[test]

@@ -137,8 +137,30 @@ mod tests {
     }
 
     #[test]
+    fn rights_traits_and_domains_keep_their_codes() {
+        use Traits as T;
+        assert_eq!([Rights::READ, Rights::WRITE, Rights::ATOMIC].map(|it| it.bits()), [1, 2, 4]);
+        let traits = [T::DEVICE, T::RELAXED, T::NIC_ONLY, T::UNPLACED, T::READ_ONLY];
+        assert_eq!(traits.map(|it| it.bits()), [1, 2, 4, 8, 16]);
+        let mut bytes = BYTES;
+        bytes[37..39].copy_from_slice(&[2, 1]);
+        let descriptor = Descriptor::decode(&bytes).unwrap();
+        assert_eq!(descriptor.info.atomics, AtomicDomain::Rail(0x0102));
+        assert_eq!(descriptor.encode(&mut [0; 64]), Some(&bytes[..]));
+    }
+
+    #[test]
+    fn further_bytes_and_unknown_flags_are_ignored() {
+        let mut bytes = [0xff; 80];
+        bytes[..64].copy_from_slice(&BYTES);
+        (bytes[35], bytes[36]) = (0xfb, 0xe2);
+        assert_eq!(Descriptor::decode(&bytes).unwrap().encode(&mut [0; 80]), Some(&BYTES[..]));
+    }
+
+    #[test]
     fn a_far_device_keeps_its_code_and_an_unknown_kind_of_entrance_is_shut() {
         assert_eq!(Entrance::decode(*b"\x03\x07\0\0\0"), Entrance::FarDevice(7));
+        assert_eq!(Entrance::FarDevice(7).kind(), 3);
         assert_eq!(Entrance::decode(*b"\x04key."), Entrance::Shut);
     }
 

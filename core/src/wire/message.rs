@@ -160,13 +160,14 @@ mod tests {
         b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0secret..\x03\0\0\0\0\0\0\0\x04\0\0\0";
     const WORD: u64 = u64::from_le_bytes(*b"word....");
 
-    /// Also demands that no shorter prefix is read.
+    /// Also demands that no shorter prefix is read, and that further bytes are ignored.
     fn assert_layout(header: Header, parts: &[&[u8]]) {
         let mut buffer = [0; HEADER_BYTES_MAX];
         let bytes = header.encode(&mut buffer);
         assert!(bytes.iter().eq(parts.iter().copied().flatten()), "{header:?} is {bytes:?}");
         assert_eq!(Header::decode(bytes), Some(header));
         assert!((0..bytes.len()).all(|length| Header::decode(&bytes[..length]).is_none()));
+        assert_eq!(Header::decode(&buffer), Some(header));
     }
 
     #[test]
@@ -198,6 +199,20 @@ mod tests {
         let completion = CompletionHeader { endpoint: WORD, flags: CompletionFlags::empty() };
         assert_layout(Header::Completion(completion, 1), &[b"\x09word...."]);
         assert_layout(Header::Completion(completion, 0x0102), &[&[13, 2, 1], b"word...."]);
+    }
+
+    #[test]
+    fn the_end_of_a_rendezvous_keeps_its_layout() {
+        let completion = CompletionHeader { endpoint: WORD, flags: CompletionFlags::RENDEZVOUS };
+        let (header, bytes) = (Header::Completion(completion, 1), b"\x09word....\x01");
+        assert_eq!(header.encode(&mut [0; HEADER_BYTES_MAX]), bytes);
+        assert_eq!(Header::decode(bytes), Some(header));
+    }
+
+    #[test]
+    fn an_unknown_status_is_a_fault() {
+        let reply = Header::decode(b"\x08word....\x03sizevalue...");
+        assert!(matches!(reply, Some(Header::Reply { status: Status::Fault, .. })));
     }
 
     #[test]

@@ -15,3 +15,16 @@ pub(crate) fn decode(fabric: Fabric, address: &[u8]) -> Option<Handle> {
     let index = u16::from_le_bytes(index.try_into().ok()?);
     Some(Handle { index, generation: u32::from_le_bytes(*generation) })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_keeps_its_layout() {
+        let (fabric, lane) = (Fabric::ROCE, Handle { index: 0x0605, generation: 0x0403_0201 });
+        let bytes = b"\x02\0\0\0\0\0\0\0\x01\x02\x03\x04\x05\x06";
+        assert_eq!(encode(fabric, lane), bytes[..]);
+        assert_eq!(decode(fabric, bytes), Some(lane));
+    }
+}

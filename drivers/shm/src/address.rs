@@ -62,6 +62,9 @@ mod tests {
         let bytes = b"scope...space...\x07\0\0\0name....token...........\x02\0\xff\x03";
         let address = Address::decode(bytes).unwrap();
         assert_eq!((address.place.process, address.lane, address.slot_mask), (7, LaneId(2), 1023));
+        let words = [address.place.scope, address.place.process_namespace, address.name];
+        assert_eq!(words.map(u64::to_le_bytes), [*b"scope...", *b"space...", *b"name...."]);
+        assert!(Address::decode(&[&bytes[..], b"later"].concat()) == Some(address));
         assert_eq!(&address.token, b"token...........");
         assert_eq!(address.encode(), bytes[..]);
         assert!((0..bytes.len()).all(|length| Address::decode(&bytes[..length]).is_none()));

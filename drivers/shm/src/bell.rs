@@ -63,4 +63,12 @@ mod tests {
         assert_eq!(visited, lanes);
         assert!(bell.is_silent());
     }
+
+    #[test]
+    fn a_bell_keeps_its_layout() {
+        let (bell, _) = Mapped::<Bell>::create().unwrap();
+        bell.ring(LaneId(65 * 64 + 3));
+        assert_eq!([&bell.summary, &bell.words[65]].map(|word| word.load(Relaxed)), [2, 8]);
+        assert_eq!([std::mem::offset_of!(Bell, words), size_of::<Bell>()], [8, 8200]);
+    }
 }

@@ -221,3 +221,16 @@ impl Drop for Registration {
         self.exports.remove(self.key);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_keeps_its_layout() {
+        use std::mem::offset_of as at;
+        let offsets = [at!(Directory, nap), at!(Directory, changes), at!(Directory, keys)];
+        assert_eq!((offsets, size_of::<Directory>()), ([0, 128, 256], 262_400));
+        assert_eq!(slot(0x0001_0403, 0x03ff), 3);
+    }
+}

@@ -208,3 +208,25 @@ impl Mailbox {
         if is_stored { Received::Whole } else { Received::Fault }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outbox_keeps_its_layout() {
+        use std::mem::offset_of as at;
+        let words = [at!(Outbox, closed), at!(Outbox, taken), at!(Outbox, question)];
+        assert_eq!((words, at!(Outbox, answered)), ([0, 128, 256], 384));
+        assert_eq!([at!(Outbox, slots), at!(Slot, body), size_of::<Slot>()], [512, 8, 128]);
+        assert_eq!([at!(Outbox, buffers), size_of::<Outbox>()], [12_288, 4_206_592]);
+    }
+
+    #[test]
+    fn a_stamp_keeps_its_layout() {
+        let stamp = Stamp(0x0102_0304_a451_0000);
+        assert_eq!(Stamp::new(0x0102_0304, 41, 5, 65_536).0, stamp.0);
+        assert_eq!([stamp.header_bytes(), stamp.buffer(), stamp.payload_bytes()], [41, 5, 65_536]);
+        assert!(stamp.is_numbered(0x0102_0304));
+    }
+}

@@ -110,3 +110,17 @@ impl Audience {
         room(&self.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offer_keeps_its_layout() {
+        let bytes: &[u8; Offer::BYTES] = b"\x01\x02\0\0\x05address.\x09\0\0\0\0\0\0\0";
+        let offer = Offer::decode(&mut &bytes[..]).unwrap();
+        assert_eq!((offer.key, offer.rights), (0x0201, Rights::READ | Rights::ATOMIC));
+        assert_eq!((&offer.address.to_le_bytes(), offer.length), (b"address.", 9));
+        assert!(offer.encode().eq(*bytes));
+    }
+}

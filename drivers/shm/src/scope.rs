@@ -24,8 +24,7 @@ impl Place {
         let boot =
             fs::read("/proc/sys/kernel/random/boot_id").map_err(during("read the boot id"))?;
         let user = rustix::process::geteuid().as_raw().into();
-        let words = [LAYOUT_VERSION, namespace("net")?, namespace("user")?, user];
-        let scope = hash(boot.into_iter().chain(words.into_iter().flat_map(u64::to_le_bytes)));
+        let scope = scope(&boot, [namespace("net")?, namespace("user")?, user]);
         Ok(Self { scope, process_namespace: namespace("pid")?, process: process::id() })
     }
 
@@ -49,8 +48,9 @@ fn namespace(kind: &str) -> Result<u64, Error> {
 }
 
 /// FNV-1a, which unlike the standard library's hash is the same in every build.
-fn hash(bytes: impl Iterator<Item = u8>) -> u64 {
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+fn scope(boot: &[u8], ids: [u64; 3]) -> u64 {
+    let words = [LAYOUT_VERSION].into_iter().chain(ids).flat_map(u64::to_le_bytes);
+    boot.iter().copied().chain(words).fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
     })
 }
@@ -65,4 +65,14 @@ fn credentials(socket: BorrowedFd) -> Option<libc::ucred> {
         libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length)
     };
     (status == 0).then_some(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scope_keeps_its_value() {
+        assert_eq!(scope(b"boot\n", [2, 3, 4]), 0xbff5_1ad8_d222_b169);
+    }
 }

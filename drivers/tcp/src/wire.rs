@@ -2,7 +2,7 @@
 //!
 //! # A lane's address
 //!
-//! It travels over the control channel.
+//! It travels over the control channel. Readers ignore further bytes.
 //!
 //! | Offset | Bytes | Field |
 //! | --- | --- | --- |
@@ -111,7 +111,7 @@ impl Address {
 
     /// Reads an address, which must be one that can be dialled.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let Ok([VERSION, rest @ ..]) = <&[u8; Self::BYTES]>::try_from(bytes) else {
+        let [VERSION, rest @ ..] = bytes else {
             return Err(Malformed);
         };
         let (&ip, rest) = rest.split_first_chunk::<16>().ok_or(Malformed)?;

@@ -16,6 +16,9 @@ fn at(socket: &str, secret: u128) -> Address {
 #[test]
 fn the_formats_are_pinned() {
     assert_eq!(&TICKET.hello(), b"TWTCP\x01\x02\x010123456789abcdef");
+    assert_eq!(Ticket::from_hello(b"TWTCP\x01\x02\x010123456789abcdef"), Ok(Some(TICKET)));
+    let front = Front::decode(b"\x04\x01\x02\x03head").unwrap().unwrap();
+    assert_eq!((front.header, front.payload_bytes), (&b"head"[..], 0x03_0201));
     assert_eq!(frame(b"head", &[7; 0x03_0201])[..9], *b"\x04\x01\x02\x03head\x07");
     for (socket, ip) in [
         ("192.0.2.1:4660", b"\0\0\0\0\0\0\0\0\0\0\xff\xff\xc0\0\x02\x01"),
@@ -24,6 +27,7 @@ fn the_formats_are_pinned() {
         let bytes = [b"\x01", &ip[..], b"\x34\x12\x02\x010123456789abcdef"].concat();
         assert_eq!(at(socket, TICKET.secret).encode()[..], bytes);
         assert_eq!(Address::decode(&bytes), Ok(at(socket, TICKET.secret)));
+        assert_eq!(Address::decode(&[&bytes[..], b"later"].concat()), Address::decode(&bytes));
     }
 }
 

@@ -6,7 +6,7 @@ use tidewire_tcp::wire::{Address, Front, PAYLOAD_BYTES_MAX, Ticket};
 /// Returns whether `bytes` parse as an address, a hello and a frame.
 pub fn check(bytes: &[u8]) -> [bool; 3] {
     let address = Address::decode(bytes).ok().inspect(|address| {
-        assert_eq!(address.encode(), bytes);
+        assert!(bytes.starts_with(&address.encode()));
         assert!(address.socket.port() != 0 && !address.socket.ip().is_unspecified());
     });
     let ticket = settled(bytes, Ticket::HELLO_BYTES, Ticket::from_hello)

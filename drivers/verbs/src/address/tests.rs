@@ -34,6 +34,18 @@ fn agreed(near: &[(GidKind, &str)], far: &[(GidKind, &str)]) -> Option<String> {
 }
 
 #[test]
+fn an_address_keeps_its_layout() {
+    let sources = [(RoceV2, "192.0.2.1"), (RoceV1, "192.0.2.1"), (InfiniBand, "fe80::1")];
+    let address = Address { needs_global_route: true, ..lane(&sources) };
+    let bytes = b"RC\x01\x02\x01\x10\x08\0\x10\x07\0\x34\x12\0\0\xef\xcd\xab\0\
+        \0\0\0\0\0\x01\0\0\x09\0\0\0\
+        \x06\x78\0\0\0\0\0\0\0\0\0\0\xff\xff\xc0\0\x02\x01\
+        \x01\x40\xfe\x80\0\0\0\0\0\0\0\0\0\0\0\0\0\x01";
+    assert_eq!(address.encode(), bytes[..]);
+    assert_eq!(Address::decode(bytes).unwrap(), address);
+}
+
+#[test]
 fn an_address_survives_the_wire_and_may_grow() {
     let address = lane(&[(RoceV2, "10.0.0.1"), (RoceV2, "fe80::1"), (RoceV1, "10.0.0.1")]);
     let mut bytes = address.encode();

@@ -257,4 +257,13 @@ pub(super) mod tests {
             assert!((0..body.len() - free).all(|length| Frame::decode(&body[..length]).is_none()));
         }
     }
+
+    #[test]
+    fn further_bytes_and_unknown_topics_are_passed_over() {
+        for (frame, bytes) in golden().into_iter().take(6) {
+            assert_eq!(Frame::decode(&[&bytes[LENGTH_BYTES..], b"later"].concat()), Some(frame));
+        }
+        let later = Frame::decode(b"\x07\x09\0\0\0\0\0\0\0\x05later");
+        assert_eq!(later, Some(Frame::Message(9, Message::Unknown)));
+    }
 }

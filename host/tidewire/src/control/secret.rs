@@ -92,6 +92,8 @@ mod tests {
             hex::encode(proof.tag),
             "fac83f043ba6bcb0c3b8942931f97c91aa0244c32925c2f8512efd85d0d07518"
         );
+        let others = [Purpose::Welcome, Purpose::JoinCallee, Purpose::JoinCaller];
+        assert_eq!(others.map(|purpose| purpose as u8), [2, 3, 4]);
     }
 
     #[test]

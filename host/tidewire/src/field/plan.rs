@@ -167,3 +167,48 @@ fn compare(claims: &[(usize, &Claim)], names: &[usize]) -> std::result::Result<(
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field() -> Field {
+        Field { reads: Some(1..3), team: Some(4), ..Field::new("x", [2, 3, 9]) }
+    }
+
+    #[test]
+    fn a_claim_keeps_its_layout() {
+        // The SHA-256 of the numbers 2, 3, 9 and 8.
+        let shape = hex::decode("64fc45968698b72b22339d9351eca41d383c914575bce4aa98999db20fed25e9")
+            .unwrap();
+        let front = b"\x01\0\0\0\0\0\0\0x\0\0\0\0\0\0\0\0\x20\0\0\0\0\0\0\0";
+        let numbers = b"\0\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x28\0\0\0\0\0\0\0\
+            \x01\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0";
+        let bytes = [front, &shape[..], numbers].concat();
+        assert_eq!(
+            Claim::pack(Packer::default(), &Field { writes: Some(0..2), ..field() }).0,
+            bytes
+        );
+        let claim = Claim::unpack(&mut Unpacker(&bytes)).unwrap();
+        assert_eq!((&*claim.name, &*claim.fault, claim.shape), ("x", "", shape));
+        assert_eq!((claim.writes, claim.write_bytes), (0..2, 40));
+        assert_eq!((claim.reads, claim.team), (1..3, Some(4)));
+    }
+
+    #[test]
+    fn a_region_keeps_its_layout() {
+        let claims = [0..2, 2..3].map(|writes| {
+            let claim = |name: &str| {
+                let field = Field { name: name.into(), writes: Some(writes.clone()), ..field() };
+                Claim::unpack(&mut Unpacker(&Claim::pack(Packer::default(), &field).0)).unwrap()
+            };
+            vec![claim("y"), claim("x")]
+        });
+        let Plan { layouts, lengths } = Plan::new(&claims, &[0, 1]).unwrap();
+        let slots = |shelf: &Shelf| (shelf.offset, shelf.slots, shelf.slot_offset(1));
+        assert!(layouts["x"].shelves.iter().map(slots).eq([(0, 4, 256), (0, 4, 320)]));
+        assert_eq!(layouts["x"].teams[&4], [(0, 448), (1, 704)]);
+        assert!(layouts["y"].shelves.iter().map(|shelf| shelf.offset).eq([512, 768]));
+        assert_eq!(lengths, [1024, 1536]);
+    }
+}

@@ -11,6 +11,10 @@ use crate::window::{Exposure, Words};
 /// A ballot has its round above its vote, which is an id plus one, or 0 for none.
 const ROUND: u64 = (WRITE_ID_MAX + 1) * 2;
 
+fn ballot(round: u64, id: Option<u64>) -> u64 {
+    round.wrapping_mul(ROUND) + id.map_or(0, |id| id + 1)
+}
+
 pub(super) const fn table_bytes(members: usize) -> u64 {
     2 * 8 * members as u64
 }
@@ -39,7 +43,7 @@ impl Team {
         patience: &mut Patience,
     ) -> Result<bool> {
         let (row, round) = (self.round as usize % 2, self.round.wrapping_mul(ROUND));
-        let (ballot, first) = (round + id.map_or(0, |id| id + 1), row * self.members.len());
+        let (ballot, first) = (ballot(self.round, id), row * self.members.len());
         for &(rank, table) in &self.members {
             let mut words = exposure.words(rank, table, patience);
             while let Err(error) = words.swap(first + self.seat, self.ballots[row], ballot) {
@@ -82,5 +86,15 @@ impl Team {
     pub fn lags(&self) -> impl Iterator<Item = bool> {
         let highest = self.votes.iter().max();
         self.votes.iter().map(move |vote| Some(vote) < highest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ballot_keeps_its_layout() {
+        assert_eq!([ballot(1, None), ballot(3, Some(0xabc))], [1 << 49, 0x0006_0000_0000_0abd]);
     }
 }

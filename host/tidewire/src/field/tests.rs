@@ -76,3 +76,15 @@ fn the_slot_of_a_dead_reader_returns_and_counts_wrap() {
         assert!((0..5000).all(|_| outlasts_the_writer(rank, false)));
     });
 }
+
+#[test]
+fn the_words_keep_their_layout() {
+    let words = interleave(0, WORDS, &[0], |rank| {
+        let mut slots = Slots::new(3);
+        let draft = slots.draft(rank, Some(0xabc), || false).unwrap();
+        slots.commit(rank, draft).unwrap();
+        let [version, _] = [(); 2].map(|()| pin(rank).unwrap());
+        assert!((version.id(), version.slot()) == (0xabc, 1) && unpin(rank, version).unwrap());
+    });
+    assert_eq!(words[..4], [0x0020_0000_0000_abc1, 0, 0x0010_0000_0000_abc1, 0]);
+}

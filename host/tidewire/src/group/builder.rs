@@ -117,11 +117,10 @@ impl GroupBuilder {
     ) -> Result<Group> {
         let own = self.engine.clone().build_engine(1).map_err(GroupError::from).map(|engine| {
             let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-            let card = Packer::default().bytes(engine.address().to_string()).bytes(host.trim());
+            let card = pack_card(engine.address(), host.trim());
             (engine, card)
         });
-        let card = |it: &mut Unpacker| Some((it.text()?.parse::<Address>().ok()?, it.text()?));
-        let (engine, cards) = share(own, all_gather, |rank| rank, card)?;
+        let (engine, cards) = share(own, all_gather, |rank| rank, unpack_card)?;
         if cards.len() != size || cards[rank].0 != engine.address() {
             let reason = "the all-gather must return the bytes of every rank, in the same order";
             return Err(GroupError::Invalid(reason.into()));
@@ -132,7 +131,15 @@ impl GroupBuilder {
     }
 }
 
-/// Each card has an address and the name of its host.
+/// A rank's card has its address and the name of its host.
+fn pack_card(address: Address, host: &str) -> Packer {
+    Packer::default().bytes(address.to_string()).bytes(host)
+}
+
+fn unpack_card(it: &mut Unpacker) -> Option<(Address, String)> {
+    Some((it.text()?.parse().ok()?, it.text()?))
+}
+
 fn check_reach(cards: &[(Address, String)]) -> Result<()> {
     let hidden = cards.iter().position(|(address, _)| address.socket().ip().is_loopback());
     let apart = |rank: usize| Some((rank, cards.iter().position(|it| it.1 != cards[rank].1)?));
@@ -155,5 +162,13 @@ mod tests {
         assert!(check_reach(&[card("192.0.2.2:1", "b"), card("192.0.2.1:1", "a")]).is_ok());
         let error = check_reach(&[card("192.0.2.2:1", "b"), card("127.0.0.1:1", "a")]).unwrap_err();
         assert!(error.to_string().starts_with("rank 1 listens on loopback"), "{error}");
+    }
+
+    #[test]
+    fn a_card_keeps_its_layout() {
+        let address = "tw1://[::1]:7/00000000000000ab".parse().unwrap();
+        let bytes = b"\x1e\0\0\0\0\0\0\0tw1://[::1]:7/00000000000000ab\x04\0\0\0\0\0\0\0host";
+        assert_eq!(pack_card(address, "host").0, bytes);
+        assert_eq!(unpack_card(&mut Unpacker(bytes)), Some((address, "host".into())));
     }
 }

@@ -86,9 +86,8 @@ impl Group {
 
     /// Collective: returns the group of the ranks that give the same colour, in their order here.
     pub fn split(&self, color: u64, timeout: Duration) -> Result<Self> {
-        let own = random().map(|id| ((), Packer::default().number(color).number(id)));
-        let take = |it: &mut Unpacker| it.number().zip(it.number());
-        let ((), all) = self.share(own.map_err(GroupError::from), timeout, take)?;
+        let own = random().map(|id| ((), pack_choice(color, id)));
+        let ((), all) = self.share(own.map_err(GroupError::from), timeout, unpack_choice)?;
         let alike: Vec<_> = (0..all.len()).filter(|&rank| all[rank].0 == color).collect();
         let rank =
             alike.binary_search(&self.rank).map_err(|_| GroupError::garbled(self.name(0)))?;
@@ -152,5 +151,26 @@ impl fmt::Debug for Group {
             .field("rank", &self.rank)
             .field("size", &self.size())
             .finish_non_exhaustive()
+    }
+}
+
+/// What a rank brings to a split: its colour, and the id that it proposes for its new group.
+fn pack_choice(color: u64, id: u64) -> Packer {
+    Packer::default().number(color).number(id)
+}
+
+fn unpack_choice(it: &mut Unpacker) -> Option<(u64, u64)> {
+    it.number().zip(it.number())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_choice_keeps_its_layout() {
+        let bytes = b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0";
+        assert_eq!(pack_choice(1, 2).0, bytes);
+        assert_eq!(unpack_choice(&mut Unpacker(bytes)), Some((1, 2)));
     }
 }

@@ -71,3 +71,30 @@ pub(crate) fn share<T, U>(
     };
     Ok((own, parts?.iter().enumerate().map(open).collect::<Result<_>>()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Shares `own`, which must come to `sent`, and takes the number in `received`.
+    fn exchange(own: Result<Packer>, sent: &[u8], received: &[u8]) -> Result<u64> {
+        let all_gather = |part: &[u8]| {
+            assert_eq!(part, sent);
+            Ok(vec![received.into()])
+        };
+        Ok(share(own.map(|own| ((), own)), all_gather, |rank| rank, |it| it.number())?.1[0])
+    }
+
+    #[test]
+    fn a_part_keeps_its_layout_and_may_grow_within_its_card_and_behind_it() {
+        let part = b"\0\0\0\0\0\0\0\0\x08\0\0\0\0\0\0\0\x02\x01\0\0\0\0\0\0";
+        let later = b"\0\0\0\0\0\0\0\0\x0a\0\0\0\0\0\0\0\x02\x01\0\0\0\0\0\0inbehind";
+        let own = || Ok(Packer::default().number(0x0102));
+        assert_eq!([&part[..], later].map(|it| exchange(own(), part, it).unwrap()), [0x0102; 2]);
+
+        let failed = b"\x02\0\0\0\0\0\0\0no";
+        assert!(exchange(Err(GroupError::Invalid("no".into())), failed, part).is_err());
+        let error = exchange(own(), part, failed).unwrap_err();
+        assert!(matches!(error, GroupError::Elsewhere { rank: 0, cause } if cause == "no"));
+    }
+}

@@ -155,17 +155,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn letters_read_back_and_damaged_ones_cause_no_panic() {
+    fn letters_keep_their_layout_and_damaged_ones_cause_no_panic() {
         let (call, mut random) = (Call { group: 7, number: 9 }, fastrand::Rng::with_seed(1));
-        for letter in [
-            Letter::Part { rank: 1, size: 2, bytes: b"part".into() },
-            Letter::Impatience,
-            Letter::Parts(vec![b"one".into(), Vec::new()]),
-            Letter::Absent(vec![3, 5]),
-            Letter::Lost(4),
-            Letter::Refusal("no".into()),
+        assert_eq!([FIRST, LAST], [1, 2]);
+        for (letter, body) in [
+            (
+                Letter::Part { rank: 1, size: 2, bytes: b"part".into() },
+                &b"\x01\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0part"[..],
+            ),
+            (Letter::Impatience, b"\x02\0\0\0\0\0\0\0"),
+            (
+                Letter::Parts(vec![b"one".into(), Vec::new()]),
+                b"\x03\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0one\0\0\0\0\0\0\0\0",
+            ),
+            (Letter::Absent(vec![3, 5]), b"\x04\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0"),
+            (Letter::Lost(4), b"\x05\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0"),
+            (Letter::Refusal("no".into()), b"\x06\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0no"),
         ] {
-            let bytes = letter.encode(call);
+            let bytes = [b"\x07\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0", body].concat();
+            assert_eq!(letter.encode(call), bytes);
             assert_eq!(Letter::decode(&bytes), Some((call, letter.clone())));
             assert_eq!(Letter::decode(&bytes[..bytes.len() - 1]), None);
             for _ in 0..200 {

@@ -13,6 +13,16 @@ struct Target {
     link: Option<(Peer, RemoteId)>,
 }
 
+impl Target {
+    fn pack(descriptor: &Descriptor, length: usize) -> Packer {
+        Packer::default().bytes(descriptor.as_bytes()).count(length)
+    }
+
+    fn unpack(it: &mut Unpacker) -> Option<Self> {
+        Some(Self { descriptor: it.bytes()?.into(), length: it.number()?, link: None })
+    }
+}
+
 pub(crate) struct Exposure {
     pub group: Group,
     targets: Vec<Target>,
@@ -24,13 +34,10 @@ impl Exposure {
     pub fn new(group: &Group, length: Result<usize>, timeout: Duration) -> Result<(Self, Region)> {
         let own = length.and_then(|length| {
             let region = group.node.engine.allocate(length, Rights::all())?;
-            let card = Packer::default().bytes(region.descriptor().as_bytes()).count(length);
+            let card = Target::pack(region.descriptor(), length);
             Ok((region, card))
         });
-        let target = |it: &mut Unpacker| {
-            Some(Target { descriptor: it.bytes()?.into(), length: it.number()?, link: None })
-        };
-        let (region, targets) = group.share(own, timeout, target)?;
+        let (region, targets) = group.share(own, timeout, Target::unpack)?;
         Ok((Self { group: group.clone(), targets }, region))
     }
 
@@ -146,5 +153,18 @@ impl Words for RemoteWords<'_> {
         let offset = self.offset.saturating_add(8 * word as u64);
         let operation = |remote: RemoteId| Operation::Atomic(remote.at(offset), atomic);
         self.exposure.run(self.rank, self.patience, operation)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_card_of_a_region_keeps_its_layout() {
+        let bytes = b"\x02\0\0\0\0\0\0\0Tr\x09\0\0\0\0\0\0\0";
+        let Target { descriptor, length, .. } = Target::unpack(&mut Unpacker(bytes)).unwrap();
+        assert_eq!((descriptor.as_bytes(), length), (&b"Tr"[..], 9));
+        assert_eq!(Target::pack(&descriptor, 9).0, bytes);
     }
 }

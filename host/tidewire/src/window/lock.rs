@@ -298,3 +298,13 @@ fn erase(words: &mut impl Words, rank: usize) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_marks_of_those_who_wait_keep_their_places() {
+        assert_eq!([WAITING, QUEUED].map(|mark| of(23, mark)), [1 << 23, 1 << 44]);
+    }
+}

@@ -167,3 +167,15 @@ fn a_rank_that_dies_at_any_step_is_passed_over_or_reported_and_evicted() {
     }
     assert!(evictions.into_inner() > 5);
 }
+
+#[test]
+fn the_words_keep_their_layout() {
+    let held = |mode| {
+        interleave(0, WORDS, &[23], |rank| {
+            let (mut lock, mut words) = Contender::new(rank);
+            lock.acquire(&mut words, mode).unwrap();
+        })
+    };
+    assert_eq!(held(LockMode::Shared), [0, 0, 4, 0]);
+    assert_eq!(held(LockMode::Exclusive), [47, 1 << 63, 1 << 63, 1 << 63]);
+}
