@@ -833,7 +833,7 @@ tidewire_code_t tidewire_import_text(struct tidewire_peer_t peer,
                                      const char *descriptor,
                                      struct tidewire_remote_t *remote);
 
-// Blocks until a peer has published a region under a name, and imports it.
+// Blocks until a peer is connected and has a region of this name, and imports that.
 tidewire_code_t tidewire_import_published(struct tidewire_peer_t peer,
                                           const char *name,
                                           uint64_t timeout_us,

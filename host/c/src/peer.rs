@@ -166,11 +166,11 @@ pub extern "C" fn tidewire_peer_free(peer: tidewire_peer_t) -> tidewire_code_t {
 fn import(
     peer: tidewire_peer_t,
     remote: Option<&mut MaybeUninit<tidewire_remote_t>>,
-    describe: impl FnOnce(&Peer) -> Result<Descriptor>,
+    obtain: impl FnOnce(&Peer) -> Result<RemoteId>,
 ) -> tidewire_code_t {
     call(|| {
         let (handle, held) = (out(remote, "remote")?, PEERS.get(peer.id)?);
-        let remote = held.import(&describe(&held)?)?;
+        let remote = obtain(&held)?;
         handle.id = REMOTES.insert_as(peer.id, Some(Alias::Remote(remote)), remote)?;
         Ok(())
     })
@@ -185,7 +185,8 @@ pub unsafe extern "C" fn tidewire_import(
     remote: Option<&mut MaybeUninit<tidewire_remote_t>>,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    import(peer, remote, |_| Ok(unsafe { items(descriptor.cast(), length, "descriptor") }?.into()))
+    let bytes = unsafe { items(descriptor.cast(), length, "descriptor") };
+    import(peer, remote, |peer| Ok(peer.import(&Descriptor::from(bytes?))?))
 }
 
 /// Does the same with a descriptor as text.
@@ -196,10 +197,11 @@ pub unsafe extern "C" fn tidewire_import_text(
     remote: Option<&mut MaybeUninit<tidewire_remote_t>>,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    import(peer, remote, |_| Ok(unsafe { text(descriptor, "descriptor") }?.parse()?))
+    let text = unsafe { text(descriptor, "descriptor") };
+    import(peer, remote, |peer| Ok(peer.import(&text?.parse()?)?))
 }
 
-/// Blocks until a peer has published a region under a name, and imports it.
+/// Blocks until a peer is connected and has a region of this name, and imports that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_import_published(
     peer: tidewire_peer_t,
@@ -209,7 +211,7 @@ pub unsafe extern "C" fn tidewire_import_published(
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
     let name = unsafe { text(name, "name") };
-    import(peer, remote, |peer| Ok(peer.wait_published(name?, timeout(timeout_us))?))
+    import(peer, remote, |peer| Ok(peer.import_published(name?, timeout(timeout_us))?))
 }
 
 /// Forgets a peer's region, and frees its handle. While work uses the region, it gives

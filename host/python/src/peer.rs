@@ -202,6 +202,20 @@ impl Peer {
         RemoteRegion::import(self.link.get()?, &descriptor.0)
     }
 
+    /// Block until the peer is connected and has a region of this name, and import that.
+    #[pyo3(signature = (name, timeout=None))]
+    fn import_published(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        timeout: Option<f64>,
+    ) -> PyResult<RemoteRegion> {
+        let started = Instant::now();
+        let descriptor = self.wait_published(py, name, timeout)?;
+        self.wait_connected(py, timeout.map(|it| (it - started.elapsed().as_secs_f64()).max(0.0)))?;
+        self.import_region(&descriptor)
+    }
+
     /// Start to copy a local range to the peer. Without a length, it is the rest of `local`.
     ///
     /// Its end says that the peer has acknowledged the bytes. That they are in the peer's memory

@@ -63,7 +63,7 @@ class Stalled:
     def __init__(self, engine, process):
         self.engine, self.process = engine, process
         self.peer = engine.connect(process.stdout.readline())
-        self.remote = self.peer.import_region(self.peer.wait_published("it", PATIENCE))
+        self.remote = self.peer.import_published("it", PATIENCE)
         self.local = engine.allocate(self.BYTES)
         process.send_signal(signal.SIGSTOP)
         os.waitpid(process.pid, os.WUNTRACED)

@@ -71,6 +71,14 @@ def test_a_name_is_waited_for_and_keeps_its_region(pair):
     assert [pair.far.unpublish("late") for _ in range(2)] == [True, False]
 
 
+def test_importing_a_name_waits_for_the_connection(pair):
+    pair.far.publish("it", pair.far.register(bytearray(1), Rights.WRITE))
+    peer = pair.near.connect(pair.far.address, wait=False)
+    peer.put(pair.near.allocate(1), peer.import_published("it", PATIENCE)).wait(PATIENCE)
+    with pytest.raises(TimeoutError):
+        peer.import_published("missing", 0.05)
+
+
 def test_closing_a_region_takes_its_name_back(engine):
     buffer = bytearray(1)
     with engine.register(buffer) as region:

@@ -8,10 +8,19 @@ use crate::{Driver, Error, Limits, RailInfo, Result, Worker, WorkerId};
 use std::time::Duration;
 use tidewire_core::Config;
 
-/// Builds a [`Worker`].
+/// Builds a [`Worker`] or an [`Engine`](crate::Engine).
 ///
 /// It starts from the environment variable of each [`Setting`](crate::Setting), and its methods
 /// override those. A variable that cannot be read makes [`build`](Self::build) fail.
+///
+/// ```
+/// use tidewire::{Driver, Engine};
+///
+/// let builder = Engine::builder().drivers([Driver::Tcp]).token("a long random secret");
+/// let engine = builder.set("slice_size", "4MiB")?.build_engine(2)?;
+/// assert_eq!(engine.rails().len(), 1);
+/// # Ok::<(), tidewire::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {

@@ -1,33 +1,31 @@
 //! One-sided RDMA transfers: put, get, atomics and notifications, with fences that never block.
 //!
-//! A [`Worker`] belongs to one thread, and moves work only while that thread calls it. It makes
-//! [`Region`]s of memory known, connects to other workers by their [`Address`], and reaches their
-//! regions through [`Descriptor`]s. Addresses and descriptors have a text form, and travel over
-//! anything.
+//! An [`Engine`] makes [`Region`]s of memory known, connects to others by their [`Address`], and
+//! reaches their regions by name or through [`Descriptor`]s. Addresses and descriptors have a text
+//! form, and travel over anything. Each [`Peer`] takes the work for one connection.
 //!
 //! ```
 //! use std::time::Duration;
-//! use tidewire::{Rights, Worker};
+//! use tidewire::{Engine, Rights};
 //!
 //! let timeout = Duration::from_secs(10);
-//! let mut worker = Worker::new()?;
-//! let (source, target) = (worker.allocate(5, Rights::empty())?, worker.allocate(5, Rights::WRITE)?);
+//! let (server, client) = (Engine::new()?, Engine::new()?); // usually in two processes
+//! let inbox = server.allocate(5, Rights::WRITE)?;
+//! server.publish("inbox", &inbox)?;
+//!
+//! let source = client.allocate(5, Rights::empty())?;
 //! source.write(0, b"hello")?;
-//!
-//! // A worker can be its own peer. Another would be sent the address and the descriptor.
-//! let endpoint = worker.connect(worker.address())?;
-//! worker.wait_connected(endpoint, timeout)?;
-//! let remote = worker.import(endpoint, target.descriptor())?;
-//!
-//! worker.submit_silent(tidewire::Operation::Put(source.all(), remote.at(0)))?;
-//! let flush = worker.flush(endpoint)?;
-//! worker.wait(flush, timeout)?;
-//! assert_eq!(target.to_vec()?, b"hello");
+//! let peer = client.connect(server.address())?;
+//! let remote = peer.import_published("inbox", timeout)?;
+//! peer.put(source.all(), remote.at(0))?.detach();
+//! peer.flush()?.wait(timeout)?;
+//! assert_eq!(inbox.to_vec()?, b"hello");
 //! # Ok::<(), tidewire::Error>(())
 //! ```
 //!
-//! An [`Engine`] does the same for programs with threads or futures, and makes progress by itself.
-//! The ranks of a job form a [`Group`] of those, and share [`Window`]s and [`Fields`].
+//! An engine makes progress by itself. A [`Worker`] has the same calls for one thread, and moves work
+//! only while that thread calls it. The ranks of a job form a [`Group`] of engines, and share
+//! [`Window`]s and [`Fields`].
 //!
 //! The protocol is all in `tidewire-core`. This crate gives it memory, drivers and a control channel.
 

@@ -109,6 +109,20 @@ impl From<Rights> for RegionOptions {
 /// Peers and transfers may write it at any time, so its bytes are copied in and out, never lent. It
 /// can be shared between threads. When it is dropped, the worker deregisters and frees the memory
 /// after the last request that uses it has ended.
+///
+/// ```
+/// use tidewire::{Engine, RegionOptions, Rights};
+///
+/// let engine = Engine::new()?;
+/// let region = engine.allocate(4096, RegionOptions::new(Rights::READ).revocable())?;
+/// region.write(8, b"hello")?;
+/// engine.publish("greeting", &region)?; // until the region is dropped
+///
+/// let mut word = [0; 5];
+/// region.read(8, &mut word)?;
+/// assert_eq!(&word, b"hello");
+/// # Ok::<(), tidewire::Error>(())
+/// ```
 pub struct Region {
     pub(crate) id: RegionId,
     pub(crate) bytes: Bytes,

@@ -27,12 +27,31 @@ const BOUNCE_BUFFERS: usize = 16;
 
 /// One thread's engine for one-sided transfers.
 ///
-/// Only the calls named `wait` and [`sleep`](Self::sleep) block. Nothing happens between calls:
+/// Only calls with a timeout block. Nothing happens between calls:
 /// peers can read and write pinned regions at any time, but can connect, replace a failed lane or
 /// reach an unpinned region only while this worker makes [`progress`](Self::progress).
 ///
 /// Dropping it closes every endpoint by force. Flush first. A forked child may drop it, which leaves the
 /// parent's alone, and must not use it.
+///
+/// ```
+/// use std::time::Duration;
+/// use tidewire::{Operation, Rights, Worker};
+///
+/// let timeout = Duration::from_secs(10);
+/// let mut worker = Worker::new()?;
+/// let (source, target) = (worker.allocate(5, Rights::empty())?, worker.allocate(5, Rights::WRITE)?);
+/// source.write(0, b"hello")?;
+/// worker.publish("target", &target)?;
+///
+/// let endpoint = worker.connect(worker.address())?; // a worker can be its own peer
+/// let remote = worker.import_published(endpoint, "target", timeout)?;
+/// worker.submit_silent(Operation::Put(source.all(), remote.at(0)))?;
+/// let flush = worker.flush(endpoint)?;
+/// worker.wait(flush, timeout)?;
+/// assert_eq!(target.to_vec()?, b"hello");
+/// # Ok::<(), tidewire::Error>(())
+/// ```
 pub struct Worker {
     pub(crate) core: OwnedCore,
     pub(crate) control: Control,
@@ -341,7 +360,8 @@ impl Worker {
         Ok(self.core.fence(endpoint)?)
     }
 
-    /// Declares that the endpoint's failures so far are known, so that fenced work runs again.
+    /// Declares that the endpoint's failures so far are known, so that fenced work runs again. The next
+    /// [`flush`](Self::flush) still reports them.
     pub fn acknowledge(&mut self, endpoint: EndpointId) -> Result<()> {
         Ok(self.core.acknowledge(endpoint)?)
     }

@@ -8,7 +8,7 @@ their regions, and gives a `Request` or a `Batch` to wait for or await. The rank
 ...     inbox = bytearray(5)
 ...     server.publish("inbox", server.register(inbox, Rights.WRITE))
 ...     peer = client.connect(server.address)
-...     remote = peer.import_region(peer.wait_published("inbox"))
+...     remote = peer.import_published("inbox")
 ...     peer.submit_batch(Put(client.register(b"hello"), remote)).wait()
 5
 >>> inbox

@@ -107,6 +107,27 @@ impl Future for Request {
 ///
 /// Dropping it cancels it, and frees it once it has drained. To know when its memory may be used
 /// again, [`cancel`](Self::cancel) and wait.
+///
+/// ```
+/// use tidewire::{BatchOptions, Priority, Rights, Task};
+///
+/// # let timeout = std::time::Duration::from_secs(60);
+/// # let (server, engine) = (tidewire::Engine::new()?, tidewire::Engine::new()?);
+/// # let cache = server.allocate(8192, Rights::WRITE)?;
+/// # server.publish("cache", &cache)?;
+/// # let address = server.address();
+/// # let peer = engine.connect(address)?;
+/// # let remote = peer.import_published("cache", timeout)?;
+/// let local = engine.allocate(200, Rights::empty())?;
+/// let tasks = [
+///     Task::Put(local.slice(0, 50), remote.at(4096)),
+///     Task::Put(local.slice(50, 150), remote.at(0)),
+/// ];
+/// let batch = peer.submit_batch(&tasks, &BatchOptions::new().priority(Priority::High))?;
+/// assert_eq!(batch.wait(timeout)?, 200);
+/// assert_eq!(batch.task_status(1)?.result, Some(Ok(())));
+/// # Ok::<(), tidewire::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it cancels it"]
 pub struct Batch(pub(super) Ticket);

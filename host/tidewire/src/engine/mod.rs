@@ -52,8 +52,7 @@ const LINGER: Duration = Duration::from_micros(100);
 /// server.publish("counter", &counter)?;
 ///
 /// let peer = client.connect(server.address())?;
-/// peer.wait_connected(timeout)?;
-/// let remote = peer.import(&peer.wait_published("counter", timeout)?)?;
+/// let remote = peer.import_published("counter", timeout)?;
 /// std::thread::scope(|scope| {
 ///     let add = || peer.fetch_add(remote.at(0), 1)?.wait(timeout);
 ///     let threads = [scope.spawn(add), scope.spawn(add)];

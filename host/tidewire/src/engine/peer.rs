@@ -20,6 +20,24 @@ use std::time::{Duration, Instant};
 ///
 /// Clones name the same endpoint, and dropping them does not close it. A fence orders the work of
 /// all threads by the moments at which their calls were made.
+///
+/// ```
+/// # use tidewire::Rights;
+/// # let timeout = std::time::Duration::from_secs(60);
+/// # let (server, engine) = (tidewire::Engine::new()?, tidewire::Engine::new()?);
+/// # let cache = server.allocate(8192, Rights::WRITE)?;
+/// # server.publish("cache", &cache)?;
+/// # let address = server.address();
+/// let peer = engine.connect(address)?;
+/// let remote = peer.import_published("cache", timeout)?;
+/// let local = engine.allocate(4096, Rights::empty())?;
+///
+/// peer.put(local.all(), remote.at(0))?.detach();
+/// peer.fence()?; // the notification cannot overtake the put
+/// peer.notify(b"block 0")?.wait(timeout)?;
+/// assert_eq!(server.wait_notification(timeout)?.bytes(), b"block 0");
+/// # Ok::<(), tidewire::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Peer {
     pub(super) station: Arc<Station>,
@@ -141,6 +159,14 @@ impl Peer {
             let lookup = self.ask_for(name)?;
             self.block(left, |_| lookup.answer().cloned())
         })
+    }
+
+    /// Blocks until it is connected and has a region of this name, and [imports](Self::import) that.
+    pub fn import_published(&self, name: &str, timeout: Duration) -> Result<RemoteId> {
+        let started = Instant::now();
+        let descriptor = self.wait_published(name, timeout)?;
+        self.wait_connected(timeout.saturating_sub(started.elapsed()))?;
+        self.import(&descriptor)
     }
 }
 

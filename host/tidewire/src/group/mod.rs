@@ -41,6 +41,18 @@ pub const RANKS_MAX: usize = 16_384;
 ///
 /// Clones are the same group. The engine runs until they and their windows and fields are gone, so
 /// end with a [`barrier`](Self::barrier).
+///
+/// ```
+/// use std::time::Duration;
+/// use tidewire::Group;
+///
+/// let timeout = Duration::from_secs(60);
+/// let group = Group::builder().join_as(0, 1)?; // or `join`, under a launcher
+/// let names = group.all_gather(b"hub", timeout)?;
+/// assert_eq!(names[group.rank()], b"hub");
+/// group.barrier(timeout)?;
+/// # Ok::<(), tidewire::GroupError>(())
+/// ```
 #[derive(Clone)]
 pub struct Group {
     pub(crate) node: Arc<Node>,

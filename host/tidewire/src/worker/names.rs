@@ -1,7 +1,8 @@
 //! Publishing regions by name, and finding those of peers.
 
 use crate::{
-    Answer, Descriptor, EndpointId, Error, Lookup, Object, Refusal, Region, Result, Worker,
+    Answer, Descriptor, EndpointId, Error, Lookup, Object, Refusal, Region, RemoteId, Result,
+    Worker,
 };
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,20 @@ impl Worker {
             let lookup = self.look_up(endpoint, name)?;
             self.wait_until(left, |_| Ok(lookup.answer().cloned()))
         })
+    }
+
+    /// Makes progress until the peer is connected and has a region of this name, and
+    /// [imports](Self::import) that.
+    pub fn import_published(
+        &mut self,
+        endpoint: EndpointId,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<RemoteId> {
+        let started = Instant::now();
+        let descriptor = self.wait_published(endpoint, name, timeout)?;
+        self.wait_connected(endpoint, timeout.saturating_sub(started.elapsed()))?;
+        self.import(endpoint, &descriptor)
     }
 }
 

@@ -18,7 +18,7 @@ fn every_kind_of_work_runs_between_every_pair_of_threads() {
         far.publish("target", &target).unwrap();
         for round in 0..6 {
             let ((peer, far_peer), sent) = (connect(&near, &far), pattern(round, 4096));
-            let remote = peer.import(&peer.wait_published("target", PATIENCE).unwrap()).unwrap();
+            let remote = peer.import_published("target", PATIENCE).unwrap();
             local.write(0, &sent).unwrap();
             peer.submit_silent(Operation::Put(local.slice(0, 4096), remote.at(8))).unwrap();
             peer.fence().unwrap();

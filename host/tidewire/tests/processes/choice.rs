@@ -32,7 +32,7 @@ fn one_engine_holds_peers_on_different_drivers_and_says_why() {
     });
     let local = engine.allocate(100_000, tidewire::Rights::empty()).unwrap();
     for (byte, (peer, _)) in (1..).zip(&peers) {
-        let remote = peer.import(&peer.wait_published("allocated", PATIENCE).unwrap()).unwrap();
+        let remote = peer.import_published("allocated", PATIENCE).unwrap();
         local.write(0, &[byte; 50_000]).unwrap();
         let _put = peer.put(local.slice(0, 50_000), remote.at(0)).unwrap();
         peer.fence().unwrap();
