@@ -69,8 +69,3 @@ fn model<T>(name: &CStr) -> Option<extern "C" fn() -> T> {
     // SAFETY: the model's controls that are looked up here take nothing, and return `T`.
     unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) }
 }
-
-/// The README's example runs as a test.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

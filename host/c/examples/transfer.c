@@ -1,4 +1,4 @@
-// A client process writes into a server process's memory, and then tells it so.
+// A client process cancels one put, writes into a server process's memory, and tells it so.
 #define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,7 +48,6 @@ static void client(int from_server) {
   tidewire_remote_t inbox;
   check(tidewire_engine_new(NULL, &engine));
   check(tidewire_connect(engine, address, &peer));
-  check(tidewire_wait_connected(peer, TIMEOUT_US));
   check(tidewire_import_published(peer, "inbox", TIMEOUT_US, &inbox));
 
   char text[] = "hello from another process";
@@ -58,6 +57,13 @@ static void client(int from_server) {
   tidewire_range_t from = {source, 0, sizeof text};
   tidewire_place_t to = {inbox, 0};
   tidewire_request_t request;
+  check(tidewire_put(peer, from, to, &request));
+  check(tidewire_request_cancel(request));
+  tidewire_code_t ended = tidewire_request_wait(request, TIMEOUT_US, NULL);
+  if (ended != TIDEWIRE_FAILED_CANCELLED) check(ended);  // it may have completed first
+  check(tidewire_request_free(request));
+  check(tidewire_acknowledge(peer));  // or work behind the next fence would fail
+
   check(tidewire_put_silent(peer, from, to));
   check(tidewire_fence(peer));  // the notification cannot overtake the put
   check(tidewire_notify(peer, "done", 4, &request));

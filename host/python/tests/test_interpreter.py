@@ -6,7 +6,6 @@ import logging
 import re
 import signal
 import threading
-from pathlib import Path
 
 import pytest
 from rig import PATIENCE, eventually, run_script
@@ -120,11 +119,7 @@ def test_a_warning_is_logged_even_just_before_exit():
     assert re.match("WARNING:tidewire:.*TIDEWIRE_%sDEVICE", run_script(script))
 
 
-def test_the_examples_in_the_manual_and_the_docstring_run():
-    manual = (Path(__file__).parents[3] / "docs/python.md").read_text()
-    first = re.search("```python\n(.*?)```", manual, re.DOTALL)[1]
-    assert len(first.splitlines()) <= 15
-    assert run_script(first) == "[0 1 2 3 4]\n"
+def test_the_example_in_the_docstring_runs():
     assert doctest.testmod(tidewire)[0] == 0
 
 

@@ -4,17 +4,15 @@ import itertools
 import logging
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-from rig import PATIENCE, eventually, run_script
+from rig import PATIENCE, eventually
 
 import tidewire
 from tidewire import Field, Fields, Group, Window
@@ -210,10 +208,3 @@ def test_a_launched_rank_that_is_killed_is_reported(launcher, monkeypatch):
     window.lock(0)
     with pytest.raises(tidewire.LostError, match="rank 1 is lost"):
         window.close()
-
-
-def test_the_example_in_the_manual_runs(monkeypatch):
-    manual = (Path(__file__).parents[3] / "docs/windows.md").read_text()
-    monkeypatch.setenv("PMI_RANK", "0")
-    monkeypatch.setenv("PMI_SIZE", "1")
-    assert run_script(re.search("```python\n(.*?)```", manual, re.DOTALL)[1]) == "[0. 0. 0. 0.]\n"

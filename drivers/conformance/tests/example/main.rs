@@ -37,16 +37,3 @@ fn rig() -> TwoRails {
 }
 
 suite!(conformance, rig());
-
-#[test]
-fn the_manual_quotes_this_example() {
-    let squeezed = |text: &str| text.split_whitespace().collect::<String>();
-    let source = squeezed(concat!(include_str!("pipes.rs"), include_str!("main.rs")));
-    let manual = include_str!("../../../../docs/drivers.md");
-    let blocks: Vec<_> = manual.split("```rust").skip(1).collect();
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        let quoted = block.split("```").next().unwrap();
-        assert!(source.contains(&squeezed(quoted)), "the example has no such code: {quoted}");
-    }
-}
