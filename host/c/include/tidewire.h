@@ -813,8 +813,8 @@ tidewire_code_t tidewire_wait_closed(struct tidewire_peer_t peer, uint64_t timeo
 
 // Blocks until a peer has answered over the control channel. `round_trip_us` is optional.
 tidewire_code_t tidewire_ping(struct tidewire_peer_t peer,
-                               uint64_t timeout_us,
-                               uint64_t *round_trip_us);
+                              uint64_t timeout_us,
+                              uint64_t *round_trip_us);
 
 // Replaces one of a connection's lanes, counted from 0, as if it had failed.
 tidewire_code_t tidewire_replace_lane(struct tidewire_peer_t peer, uint16_t lane);
