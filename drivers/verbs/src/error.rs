@@ -75,6 +75,11 @@ impl Error {
         matches!(self, Self::LockedMemory { .. })
     }
 
+    /// Whether the device has been removed, after which the kernel answers every call with `EIO`.
+    pub fn is_removed(&self) -> bool {
+        matches!(self, Self::Call { source, .. } if source.raw_os_error() == Some(libc::EIO))
+    }
+
     /// A call that failed.
     pub fn call(device: &str, action: impl Into<String>, source: io::Error) -> Self {
         Self::Call { device: device.into(), action: action.into(), source }
@@ -108,6 +113,7 @@ fn hint(source: &io::Error) -> &'static str {
             "; check that this process may use /dev/infiniband, and that its locked-memory limit \
              is not 0"
         }
+        Some(libc::EIO) => "; the device may have been removed or reset, which takes a new worker",
         Some(libc::EOPNOTSUPP) => "; the device lacks this feature, so use another",
         _ => "",
     }

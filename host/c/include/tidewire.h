@@ -31,7 +31,7 @@
 // Room for any address as text.
 #define TIDEWIRE_ADDRESS_BYTES_MAX 128
 
-// Pin the region if the locked-memory limit allows, and else use bounce buffers.
+// Pin the region, or use bounce buffers if the locked-memory limit or a removed NIC prevents that.
 #define TIDEWIRE_PINNING_AUTO 0
 
 // Pin it, or fail.

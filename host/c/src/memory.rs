@@ -12,7 +12,7 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, OnceLock};
 use tidewire::{Atomics, CopyHooks, Engine, Pinning, Region, RegionOptions};
 
-/// Pin the region if the locked-memory limit allows, and else use bounce buffers.
+/// Pin the region, or use bounce buffers if the locked-memory limit or a removed NIC prevents that.
 pub const TIDEWIRE_PINNING_AUTO: u32 = 0;
 /// Pin it, or fail.
 pub const TIDEWIRE_PINNING_ALWAYS: u32 = 1;

@@ -15,7 +15,7 @@ use tidewire_core::RegionId;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pinning {
-    /// Pin it if the locked-memory limit allows. If not, log a warning.
+    /// Pin it if the locked-memory limit allows and no NIC has been removed. If not, log a warning.
     #[default]
     Auto,
     /// Pin it, or fail.

@@ -24,8 +24,8 @@ pub(crate) enum Pin {
 
 pub(crate) struct PinError {
     pub reason: String,
-    /// Whether the region can do without: the locked-memory limit is what stands in the way, or it
-    /// is device memory that has copy hooks.
+    /// Whether the region can do without: the locked-memory limit or a removed device stands in the
+    /// way, or it is device memory that has copy hooks.
     pub is_avoidable: bool,
 }
 
@@ -80,7 +80,8 @@ impl Rail {
         match unsafe { device.register(start.as_ptr(), length as usize, access) } {
             Ok(registration) => Ok(Pin::Device(Some((registration, bytes.clone())))),
             Err(error) => {
-                Err(PinError { reason: error.to_string(), is_avoidable: error.is_locked_memory() })
+                let is_avoidable = error.is_locked_memory() || error.is_removed();
+                Err(PinError { reason: error.to_string(), is_avoidable })
             }
         }
     }

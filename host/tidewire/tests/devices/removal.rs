@@ -22,9 +22,16 @@ fn work_goes_on_through_the_other_device() {
         assert_eq!([put, flush].map(|request| link.wait(request)), [0, 0]);
         assert!(target.to_vec().unwrap() == source.to_vec().unwrap());
 
-        let options = RegionOptions::new(Rights::READ);
-        assert!(matches!(link.near.allocate(1, options), Err(Error::Driver(_))));
-        link.near.allocate(1, options.pinning(Pinning::Never)).unwrap();
+        let pinned = RegionOptions::new(Rights::WRITE).pinning(Pinning::Always);
+        let error = link.far.allocate(1, pinned).unwrap_err();
+        assert!(matches!(&error, Error::Driver(reason) if reason.contains("removed")), "{error}");
+
+        let later = link.far.allocate(1 << 20, Rights::WRITE).unwrap();
+        let remote = link.near.import(link.endpoint, later.descriptor()).unwrap();
+        let put = link.near.put(source.all(), remote.at(0)).unwrap();
+        let flush = link.near.flush(link.endpoint).unwrap();
+        assert_eq!([put, flush].map(|request| link.wait(request)), [0, 0]);
+        assert!(!later.is_pinned() && later.to_vec().unwrap() == source.to_vec().unwrap());
     });
 }
 
