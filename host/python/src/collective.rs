@@ -23,6 +23,11 @@ impl<T> Collective<T> {
         act(self.lock(py)?.as_mut().ok_or_else(|| StaleError::new_err("it is closed"))?)
     }
 
+    #[inline]
+    pub fn rank(&self) -> PyResult<usize> {
+        Ok(self.0.get()?.1.rank())
+    }
+
     /// Runs `finish`, waits for the other ranks, and drops the value. A second call does nothing.
     pub fn close(
         &self,

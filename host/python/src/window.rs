@@ -1,7 +1,7 @@
 //! Windows.
 
 use crate::collective::Collective;
-use crate::errors::OrRaise;
+use crate::errors::{OrRaise, UnusableBufferError};
 use crate::group::{Count, Group};
 use crate::region::{export, release};
 use crate::view::{reading, writing};
@@ -20,6 +20,27 @@ use tidewire::LockMode;
 /// `unlock`. Work needs no lock. The end of a `with` block closes it, after an exception at once.
 #[pyclass(frozen, module = "tidewire")]
 pub struct Window(Collective<tidewire::Window>);
+
+impl Window {
+    /// A buffer can be a view of this rank's own bytes, but not of those that the call itself reaches.
+    #[inline]
+    fn keep_apart(
+        &self,
+        window: &tidewire::Window,
+        buffer: &[u8],
+        target: usize,
+        offset: u64,
+    ) -> PyResult<()> {
+        let reached = window.memory().address().and_then(|start| start.checked_add(offset));
+        let distance = reached.map(|start| start.abs_diff(buffer.as_ptr().addr() as u64));
+        if target == self.0.rank()? && distance.is_some_and(|it| it < buffer.len() as u64) {
+            return Err(UnusableBufferError::new_err(
+                "the buffer overlaps the bytes of the window that it is copied to or from: use a copy of it",
+            ));
+        }
+        Ok(())
+    }
+}
 
 #[pymethods]
 impl Window {
@@ -64,7 +85,10 @@ impl Window {
         let py = buffer.py();
         writing(buffer, |into| {
             let bytes = into.len() as u64;
-            self.0.with(py, |it| copying(py, bytes, || it.get(target, offset, into)).or_raise())
+            self.0.with(py, |it| {
+                self.keep_apart(it, into, target, offset)?;
+                copying(py, bytes, || it.get(target, offset, into)).or_raise()
+            })
         })
     }
 
@@ -74,7 +98,10 @@ impl Window {
         let py = buffer.py();
         reading(buffer, |from| {
             let bytes = from.len() as u64;
-            self.0.with(py, |it| copying(py, bytes, || it.put(target, offset, from)).or_raise())
+            self.0.with(py, |it| {
+                self.keep_apart(it, from, target, offset)?;
+                copying(py, bytes, || it.put(target, offset, from)).or_raise()
+            })
         })
     }
 

@@ -73,6 +73,25 @@ def test_arrays_and_words_reach_another_rank(driver):
     assert job(2, act, drivers=driver) == [(5, 3), (5, 4)]
 
 
+def test_a_view_of_the_window_is_a_buffer_unless_the_call_reaches_it():
+    def act(group):
+        with Window(group, 32) as window:
+            own = np.frombuffer(window, np.uint64)
+            own[:2] = group.rank + 1
+            for copy, offset in itertools.product([window.get, window.put], [1, 8, 15]):
+                with pytest.raises(tidewire.UnusableBufferError, match="overlaps"):
+                    copy(own[1:2], group.rank, offset)
+            window.put(own[1:2], group.rank, 16)
+            window.flush(group.rank)
+            window.get(own[3:], group.rank, 16)
+            group.barrier()
+            if group.rank == 0:
+                window.get(own[:1], 1)
+        return own.tolist()
+
+    assert job(2, act) == [[2, 1, 1, 1], [2, 2, 2, 2]]
+
+
 def test_buffers_that_cannot_serve_are_refused(alone):
     window = Window(alone, 64)
     for buffer in b"read-only", np.zeros(8)[::2], np.array([None]):
