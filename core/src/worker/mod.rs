@@ -181,7 +181,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     ///
     /// A put's completion says only that the peer has acknowledged it. That it is in the peer's
     /// memory takes a [`flush`](Self::flush).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn submit(&mut self, operation: Operation) -> Result<RequestId, Error> {
         self.take_on(operation, Flags::empty())
     }
@@ -189,12 +189,12 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// Takes on an operation that gets no completion: the next flush tells when it has ended, and
     /// whether it failed. A run of these shares one doorbell, so it may not start before the next
     /// [`progress`](Self::progress) or flush.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn submit_silent(&mut self, operation: Operation) -> Result<(), Error> {
         self.take_on(operation, Flags::SILENT).map(drop)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_on(&mut self, operation: Operation, flags: Flags) -> Result<RequestId, Error> {
         match express::post(&mut self.tables, operation, flags.contains(Flags::SILENT)) {
             Some(request) => Ok(request),
@@ -223,7 +223,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// Orders the endpoint's work: nothing submitted after this takes effect at the peer before all
     /// that was submitted before it has. If any of that fails, what is behind the fence ends as
     /// [`Failure::FenceBroken`](crate::Failure::FenceBroken).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fence(&mut self, endpoint: EndpointId) -> Result<(), Error> {
         if express::fence(&mut self.tables, endpoint).is_none() {
             let index = self.tables.find(endpoint)?;
@@ -258,7 +258,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     }
 
     /// Does a bounded amount of work: takes the drivers' events, and posts what waits.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn progress(&mut self) -> Progress {
         let harvest = match crate::HAS_FAST_PATH {
             true => poll::poll(&mut self.tables),
@@ -312,7 +312,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     }
 
     /// Takes the completion of the request that ended first, and frees its slot.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn completion(&mut self) -> Option<Completion> {
         self.tables.requests.take_next()
     }

@@ -308,13 +308,13 @@ impl Worker {
     ///
     /// Its completion says that the peer has acknowledged the bytes. That they are in the peer's
     /// memory takes a [`flush`](Self::flush).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn put(&mut self, from: Local, to: Remote) -> Result<RequestId> {
         self.submit(Operation::Put(from, to))
     }
 
     /// Starts to fill a local range from the peer.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get(&mut self, into: Local, from: Remote) -> Result<RequestId> {
         self.submit(Operation::Get(into, from))
     }
@@ -333,7 +333,7 @@ impl Worker {
     }
 
     /// Starts any operation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn submit(&mut self, operation: Operation) -> Result<RequestId> {
         Ok(self.core.submit(operation)?)
     }
@@ -341,7 +341,7 @@ impl Worker {
     /// Takes on an operation that gets no completion: the next flush tells when it has ended, and
     /// whether it failed. A run of these shares one doorbell, so it may not start before the next
     /// [`progress`](Self::progress) or flush.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn submit_silent(&mut self, operation: Operation) -> Result<()> {
         Ok(self.core.submit_silent(operation)?)
     }
@@ -355,7 +355,7 @@ impl Worker {
     /// Lets nothing that is submitted after this take effect at the peer before all that was
     /// submitted before it has. If any of that fails, later work ends as
     /// [`Failure::FenceBroken`](crate::Failure::FenceBroken) until [`acknowledge`](Self::acknowledge).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fence(&mut self, endpoint: EndpointId) -> Result<()> {
         Ok(self.core.fence(endpoint)?)
     }
@@ -378,7 +378,7 @@ impl Worker {
     }
 
     /// Takes the completion of the request that ended first. A request holds its slot until then.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn completion(&mut self) -> Option<Completion> {
         self.core.completion()
     }

@@ -10,7 +10,7 @@ use crate::request::Requests;
 
 /// Ends a lane's oldest `count` units if all of them are in a log, or changes nothing. `value`
 /// belongs to the last.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::worker) fn finish(
     endpoints: &mut Pool<Endpoint>,
     lanes: &mut [Lane],

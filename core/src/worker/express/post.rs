@@ -17,7 +17,7 @@ use crate::worker::tables::Tables;
 const NO_REQUEST: RequestId = RequestId(Handle(0));
 
 /// Starts the operation on its endpoint's first lane, or changes nothing.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::worker) fn post<M: Memory>(
     tables: &mut Tables<impl Driver<M>, M>,
     operation: Operation,
@@ -93,7 +93,7 @@ pub(in crate::worker) fn post<M: Memory>(
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn take_on(endpoint: &mut Endpoint, class: Class, length: u64) {
     endpoint.order.next_serial();
     endpoint.log.traffic.count(length);
@@ -104,7 +104,7 @@ fn take_on(endpoint: &mut Endpoint, class: Class, length: u64) {
 }
 
 /// Enters a unit, for which the pool has room, in the log of endpoint `index`, if that has room too.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn record(
     endpoint: &mut Endpoint,
     index: u16,
@@ -146,7 +146,7 @@ fn mind_doorbell<M>(tables: &mut Tables<impl Driver<M>, M>, lane: LaneId) {
 }
 
 /// Starts the endpoint's silent work. Returns whether there may have been any.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::worker) fn ring<M>(tables: &mut Tables<impl Driver<M>, M>, index: u32) -> bool {
     let Endpoint { log, gate, .. } = &mut tables.endpoints[index];
     let is_due = HAS_FAST_PATH && log.take_unrung() && !log.is_empty();
@@ -157,7 +157,7 @@ pub(in crate::worker) fn ring<M>(tables: &mut Tables<impl Driver<M>, M>, index: 
 }
 
 /// Fences an endpoint whose lane keeps the order, so that the fast path stays open.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::worker) fn fence<D, M>(tables: &mut Tables<D, M>, id: EndpointId) -> Option<()> {
     need!(HAS_FAST_PATH);
     let endpoint = need!(Some(tables.endpoints.look_up_mut(id.0)));
@@ -168,7 +168,7 @@ pub(in crate::worker) fn fence<D, M>(tables: &mut Tables<D, M>, id: EndpointId) 
 }
 
 /// Flushes an endpoint whose work is all on its first lane, or changes nothing.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::worker) fn flush<M: Memory>(
     tables: &mut Tables<impl Driver<M>, M>,
     id: EndpointId,

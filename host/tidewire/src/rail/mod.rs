@@ -102,17 +102,17 @@ impl driver::Driver<Bytes> for Rail {
         call!(self, reach())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn post(&mut self, lane: LaneId, work: Work<'_, Bytes>, fenced: bool) -> Result<(), Refusal> {
         post!(self, post(lane, work, fenced))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn ring(&mut self, lane: LaneId) {
         call!(self, ring(lane));
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn post_and_ring(
         &mut self,
         lane: LaneId,
@@ -127,12 +127,12 @@ impl driver::Driver<Bytes> for Rail {
         matches!(self, Self::Shm(_))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn perform(&mut self, lane: LaneId, work: Work<'_, Bytes>) -> Option<u64> {
         if let Self::Shm(rail) = self { rail.perform(lane, work) } else { None }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(&mut self) -> Option<Event> {
         match self {
             Self::Mlx5(rail) => driver::Driver::<Bytes>::poll(rail),

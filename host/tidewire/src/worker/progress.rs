@@ -20,7 +20,7 @@ const NAP: Duration = Duration::from_millis(1);
 /// Making progress.
 impl Worker {
     /// Does a bounded amount of work, and returns whether there was any.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn progress(&mut self) -> bool {
         let progress = self.core.progress();
         if !progress.idle && !progress.chores {
