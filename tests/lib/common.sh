@@ -48,14 +48,22 @@ need_conda() {
   printf '%s\n' "$prefix"
 }
 
-# built_executable CARGO_ARGUMENT...: runs cargo and prints the path of the last program it names.
-built_executable() {
-  cargo "$@" --locked --quiet --message-format=json-render-diagnostics |
-    grep -o '"executable":"[^"]*"' | tail -n 1 | cut -d '"' -f 4
+# built_matching PATTERN CARGO_ARGUMENT...: runs cargo and prints the path of the last program whose
+# description matches.
+built_matching() {
+  cargo "${@:2}" --locked --quiet --message-format=json-render-diagnostics |
+    grep -E "$1" | grep -o '"executable":"[^"]*"' | tail -n 1 | cut -d '"' -f 4
 }
+built_executable() { built_matching . "$@"; }
+
+# A choice of packages would change the features of their dependencies, and build those again.
+readonly checked=(--profile checked --workspace)
 
 # test_binary PACKAGE TEST: builds one integration test, optimised and checked, and prints its path.
-test_binary() { built_executable test --no-run --profile checked -p "$1" --test "$2"; }
+test_binary() { built_matching "\"package_id\":\"[^\"]*(#$1@|/$1#)" test --no-run "${checked[@]}" --test "$2"; }
+
+# The same for the `tidewire` command. Beside a test, it gets the features that tests have.
+command_binary() { built_matching '"kind":\["bin"\]' build "${checked[@]}" --bin tidewire --test host; }
 
 # expect_bench_rows COUNT DRIVER: checks that its input has so many rows of `tidewire bench --json`,
 # all from that driver, with the right bytes and no allocation.
