@@ -35,9 +35,11 @@ need_packages() {
 }
 
 # need_conda NAME SPEC...: prints the prefix of a conda-forge environment, or fails and says why.
-need_conda() {
+need_conda() (
   local prefix=$cache/conda/$1
   shift
+  exec 9>"$cache/conda.lock"
+  flock 9
   if [[ ! -e $prefix/.complete ]]; then
     command -v micromamba >/dev/null || { say "micromamba is needed to install $*" && return 1; }
     say "installing $* from conda-forge"
@@ -46,7 +48,7 @@ need_conda() {
     touch "$prefix/.complete"
   fi
   printf '%s\n' "$prefix"
-}
+)
 
 # built_matching PATTERN CARGO_ARGUMENT...: runs cargo and prints the path of the last program whose
 # description matches.
