@@ -10,6 +10,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 const FILE_BYTES_MAX: u64 = 64 << 10;
+/// The states in which the kernel clears `IFF_RUNNING`: all but `up` and `unknown`.
+const DOWN_STATES: [&str; 5] = ["down", "lowerlayerdown", "notpresent", "dormant", "testing"];
 
 pub fn read(directory: &Path) -> io::Result<Snapshot> {
     fs::read_dir(directory)?;
@@ -56,7 +58,7 @@ pub fn read_interfaces(root: &Path) -> Option<Interfaces> {
         let file = |file| all.join(&name).join(file);
         let interface = Interface {
             index: value(&file("ifindex")),
-            is_down: word(&file("operstate")).is_some_and(|state| state.ends_with("down")),
+            is_down: word(&file("operstate")).is_some_and(|state| DOWN_STATES.contains(&&*state)),
             addresses: text(&file(ADDRESSES))
                 .map(|lines| lines.split_whitespace().filter_map(held_address).collect()),
         };

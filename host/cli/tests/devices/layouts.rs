@@ -105,8 +105,13 @@ fn in_a_bond_the_member_with_the_address_comes_first_and_a_dead_one_is_rejected(
 #[test]
 fn an_address_on_a_vlan_that_is_down_loses() {
     let machine = Machine::new("a 1 3 v2 10.0.0.1 eth0.5; a 1 5 v2 10.0.1.1 eth0.6");
-    machine.write("class/net/eth0.5/operstate", "lowerlayerdown");
-    assert_eq!(machine.rails(), "a:1/5");
+    let down = ["down", "lowerlayerdown", "notpresent", "dormant", "testing"];
+    for (states, rails) in [(&down[..], "a:1/5"), (&["up", "unknown"], "a:1/3")] {
+        for state in states {
+            machine.write("class/net/eth0.5/operstate", state);
+            assert_eq!(machine.rails(), rails, "{state}");
+        }
+    }
 }
 
 #[test]
