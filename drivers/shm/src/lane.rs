@@ -55,7 +55,8 @@ impl Lane {
         Ok(Half { outlet, outbox, windows, peer_lane: peer.lane, mappings_max })
     }
 
-    /// Deals with whatever the lane's sockets hold.
+    /// Deals with whatever the lane's sockets hold. One that has yet to join leaves wake-ups there, so
+    /// it can be attended to during a nap.
     pub fn attend(&mut self, watch: &Watch) {
         let (door, half, peer) = match self {
             Self::Joined(link) => return link.read_sockets(),
@@ -63,7 +64,7 @@ impl Lane {
             _ => return,
         };
         // Asked first, since a peer may call, send messages and hang up at any time.
-        let has_hung_up = socket::receive(half.outlet.as_fd(), &mut [0]).is_err();
+        let has_hung_up = socket::has_hung_up(half.outlet.as_fd());
         let guest = match door.admit(peer, watch) {
             Ok(Some(guest)) => guest,
             Ok(None) if !has_hung_up => return,

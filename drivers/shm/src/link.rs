@@ -83,7 +83,7 @@ impl Link {
             seen_changes: 0,
             wanted: 0,
         };
-        link.read_sockets();
+        link.take_offers();
         Some(link)
     }
 
@@ -255,7 +255,8 @@ impl Link {
         }
     }
 
-    /// Takes wake-ups and offers, and notices if the peer is gone.
+    /// Takes wake-ups and offers, and notices if the peer is gone. The rail's nap must have ended,
+    /// since the peer sends only one wake-up in each.
     pub fn read_sockets(&mut self) {
         for _ in 0..PACKETS_PER_TURN {
             match socket::receive(self.outlet.as_fd(), &mut [0]) {

@@ -1,6 +1,6 @@
 //! Abstract sockets that carry packets with file descriptors. No call blocks or allocates.
 
-use rustix::event::{Timespec, epoll};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -66,6 +66,12 @@ pub(crate) fn is_all_read(socket: BorrowedFd) -> bool {
     let mut bytes: libc::c_int = 0;
     // SAFETY: this request writes one `int`.
     unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) == 0 && bytes == 0 }
+}
+
+/// Whether the other end is closed. The packets that wait are left there.
+pub(crate) fn has_hung_up(socket: BorrowedFd) -> bool {
+    let ask = || poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default()));
+    rustix::io::retry_on_intr(ask).is_ok_and(|ready| ready > 0)
 }
 
 /// The other end of a socket is closed.

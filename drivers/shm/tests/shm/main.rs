@@ -3,6 +3,7 @@
 mod mixed;
 mod processes;
 mod rails;
+mod sleep;
 mod strangers;
 mod support;
 

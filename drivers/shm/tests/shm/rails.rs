@@ -4,28 +4,10 @@ use crate::processes::alone;
 use crate::support::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 use tidewire_conformance::allocations_during;
 use tidewire_core::driver::{Cause, Event, LaneId, Refusal, Setup, Target};
 use tidewire_core::memory::{RailKeys, Rights};
 use tidewire_shm::{Error, Options, Shm};
-
-#[test]
-fn a_message_wakes_its_receiver_only_if_that_is_armed() {
-    let (mut near, mut far) = pair();
-    for _ in 0..3 {
-        far.service();
-        send(&mut near, b"awake");
-        assert!(!is_readable(&far, Duration::ZERO), "the sender made a system call");
-        assert_eq!(driver(&mut far).poll(), Some(Event::Message { lane: LANE }));
-        take_message(&mut far, LANE);
-
-        assert!(driver(&mut far).arm());
-        send(&mut near, b"asleep");
-        assert!(is_readable(&far, Duration::ZERO));
-        assert_eq!(receive(&mut far), b"asleep");
-    }
-}
 
 #[test]
 fn messages_that_were_finished_arrive_though_their_sender_has_closed() {

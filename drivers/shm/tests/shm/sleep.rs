@@ -1,0 +1,72 @@
+//! Who is woken, and who is not.
+
+use crate::support::*;
+use std::time::Duration;
+use tidewire_core::driver::Event;
+use tidewire_core::memory::Rights;
+use tidewire_shm::Shm;
+
+#[test]
+fn a_message_wakes_its_receiver_only_if_that_is_armed() {
+    let (mut near, mut far) = pair();
+    for _ in 0..3 {
+        far.service();
+        send(&mut near, b"awake");
+        assert!(!is_readable(&far, Duration::ZERO), "the sender made a system call");
+        assert_eq!(driver(&mut far).poll(), Some(Event::Message { lane: LANE }));
+        take_message(&mut far, LANE);
+
+        assert!(driver(&mut far).arm());
+        send(&mut near, b"asleep");
+        assert!(is_readable(&far, Duration::ZERO));
+        assert_eq!(receive(&mut far), b"asleep");
+    }
+}
+
+/// Arms the rail, and takes the messages that came before. Returns how many.
+fn fall_asleep(rail: &mut Shm) -> usize {
+    assert!(driver(rail).arm());
+    std::iter::from_fn(|| driver(rail).poll().map(|_| take_message(rail, LANE))).count()
+}
+
+#[test]
+fn a_lane_that_joins_during_a_nap_leaves_the_wake_up_in_place() {
+    // The side that connects first has yet to take the other's call.
+    let (mut first, mut second) = pair();
+    assert!(driver(&mut first).arm());
+    send(&mut second, b"taken in a poll");
+    assert_eq!(fall_asleep(&mut first), 1);
+    send(&mut second, b"slept through");
+    assert!(is_readable(&first, Duration::ZERO));
+}
+
+#[test]
+fn no_order_of_calls_lets_a_rail_sleep_through_a_message() {
+    let mut wake_ups = 0;
+    for seed in 0..500 {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let (mut rails, mut is_asleep) = (<[Shm; 2]>::from(pair()), [false; 2]);
+        for _ in 0..12 {
+            let (side, choice) = (dice.usize(..2), dice.u8(..8));
+            let rail = &mut rails[side];
+            is_asleep[side] = false;
+            match choice {
+                0 => rail.service(),
+                1 => drop(Region::new(rail, Rights::READ)),
+                2 | 3 => assert!(driver(rail).arm()),
+                4 | 5 => {
+                    fall_asleep(rail);
+                    is_asleep[side] = true;
+                }
+                _ => {
+                    send(rail, b"news");
+                    if is_asleep[1 - side] {
+                        assert!(is_readable(&rails[1 - side], Duration::ZERO), "seed {seed}");
+                        wake_ups += 1;
+                    }
+                }
+            }
+        }
+    }
+    assert!(wake_ups > 100, "only {wake_ups} messages found their receiver asleep");
+}
