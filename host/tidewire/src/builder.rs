@@ -5,6 +5,7 @@ use crate::owned::OwnedCore;
 use crate::rail::{self, Rail, Wishes};
 use crate::{Driver, Error, Limits, RailInfo, Result, Worker, WorkerId};
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 use tidewire_core::Config;
 
@@ -28,6 +29,7 @@ pub struct Builder {
     pub(crate) control: control::Settings,
     pub(crate) limits: Limits,
     pub(crate) config: Config,
+    pub(crate) lane_ports: Option<RangeInclusive<u16>>,
     bounce_buffer_bytes: u32,
 }
 
@@ -43,6 +45,7 @@ impl Builder {
             control: control::Settings::default(),
             limits: Limits::DEFAULT,
             config: Config::new(WorkerId(0)),
+            lane_ports: None,
             bounce_buffer_bytes: 64 << 10,
         }
     }
@@ -70,6 +73,13 @@ impl Builder {
     /// transfers are striped over them. The default is 1.
     pub fn lanes_per_rail(mut self, lanes: u16) -> Self {
         self.config.lanes_per_rail = lanes;
+        self
+    }
+
+    /// Takes tcp lanes on the first of these ports that is free, or fails, so that a firewall can let them
+    /// through. Each worker, and each thread of an engine, needs one. The default, `None`, is any port.
+    pub fn lane_ports(mut self, ports: impl Into<Option<RangeInclusive<u16>>>) -> Self {
+        self.lane_ports = ports.into();
         self
     }
 

@@ -1,11 +1,9 @@
 //! Which drivers a worker gets, and why.
 
 use super::rdma::Rdma;
-use super::{Driver, Rail, RailInfo, loopback};
+use super::{Driver, Rail, RailInfo, loopback, tcp};
 use crate::{Builder, Error, Result};
-use std::time::Duration;
 use tidewire_shm::Shm;
-use tidewire_tcp::Tcp;
 
 /// Opens the rails that the settings allow, in the order in which a peer gets them.
 pub(crate) fn open(builder: &Builder) -> Result<Vec<(Rail, RailInfo)>> {
@@ -18,12 +16,13 @@ pub(crate) fn open(builder: &Builder) -> Result<Vec<(Rail, RailInfo)>> {
 }
 
 /// Puts the other drivers' rails around the RDMA ones. `shortfall` says why there is none of those.
-/// A driver that does not start is an error only if no other does.
+/// A driver that does not start is an error only if no other does, or if it is tcp and was given ports.
 pub(super) fn complete(
     builder: &Builder,
     rdma: Vec<(Rail, RailInfo)>,
     shortfall: Option<String>,
 ) -> Result<Vec<(Rail, RailInfo)>> {
+    tcp::check(builder)?;
     let (wishes, mut failures) = (&builder.wishes, Vec::new());
     let mut start = |driver, role: &str, open: &dyn Fn() -> Result<Rail>| {
         let rail = wishes.allows(driver).then(open)?.inspect_err(|error| {
@@ -44,7 +43,11 @@ pub(super) fn complete(
         }),
         start(Driver::Shm, "for peers on this machine", &|| open_shm(builder)),
     ];
-    let far = start(Driver::Tcp, &last_resort, &|| open_tcp(builder));
+    let far = start(Driver::Tcp, &last_resort, &|| tcp::open(builder));
+    let lacks_port = far.is_none() && wishes.allows(Driver::Tcp) && builder.lane_ports.is_some();
+    if lacks_port {
+        return Err(Error::Driver(failures.join("; ")));
+    }
 
     let has_rdma = wishes.allows_rdma() && shortfall.is_none();
     let rails: Vec<_> = near.into_iter().flatten().chain(rdma).chain(far).collect();
@@ -61,15 +64,4 @@ fn open_shm(builder: &Builder) -> Result<Rail> {
     // One for the bounce buffers, and one so that it is the core that refuses a region too many.
     limits.regions = (limits.regions + 2).min(1 << 16);
     Shm::new(limits.into()).map(Rail::Shm).map_err(|error| Error::Driver(error.to_string()))
-}
-
-/// Lanes are taken on a free port of the address at which the worker is called.
-fn open_tcp(builder: &Builder) -> Result<Rail> {
-    let timeout = Duration::from_micros(builder.config.timeout_us);
-    let options = tidewire_tcp::Options {
-        listen: (builder.control.listen.ip(), 0).into(),
-        advertise: Some(builder.control.public_ip()),
-        timeout: timeout.clamp(Duration::from_millis(1), Duration::from_secs(86_400)),
-    };
-    Tcp::new(&options).map(Rail::Tcp).map_err(|error| Error::Driver(error.to_string()))
 }

@@ -9,6 +9,7 @@ mod pin;
 mod rdma;
 mod self_test;
 mod settings;
+mod tcp;
 mod text;
 mod wishes;
 

@@ -158,6 +158,13 @@ impl Setting {
             apply: |builder, text| Some(builder.lanes_per_rail(number(text, 1..=64)?)),
         },
         Self {
+            name: "lane_ports",
+            meaning: "The TCP ports on which tcp lanes may arrive, one for each progress thread",
+            accepts: super::tcp::PORTS_SYNTAX,
+            default: "auto",
+            apply: |builder, text| Some(builder.lane_ports(optional(text, text::ports)?)),
+        },
+        Self {
             name: "slice_size",
             meaning: "The slices into which a transfer is cut for several lanes",
             accepts: "a whole size from 1 to 1G, such as 65536, 64K or 4MiB",

@@ -28,6 +28,13 @@ pub(super) fn number<T: TryFrom<u64> + PartialOrd>(
     number.ok()?.try_into().ok().filter(|number| range.contains(number))
 }
 
+/// A port, or the first and the last of several, as firewalls write them: `7500-7515` or `7500:7515`.
+pub(super) fn ports(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once(['-', '–', ':']).unwrap_or((text, text));
+    let first = number(first, 1..=u16::MAX)?;
+    Some(first..=number(last, first..=u16::MAX)?)
+}
+
 /// Reads a number of bytes, such as `4096`, `4M`, `4MiB` or `64 kb`. `K`, `KB` and `KiB` all mean
 /// 1,024, and so on for `M` and `G`.
 pub fn parse_bytes(text: &str) -> Option<u64> {

@@ -2,13 +2,14 @@
 
 use crate::link::Link;
 use crate::model::{self, on_model};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 use tidewire::{Builder, Driver, Setting, Worker};
 
 #[test]
 fn values_are_read_as_people_type_them() {
     let base = Worker::builder();
-    let cases: [(&str, &[&str], Builder); 8] = [
+    let cases: [(&str, &[&str], Builder); 10] = [
         ("gid_index", &["0", " 0\r\n", "00", "\"0\""], base.clone().gid_index(0)),
         ("GID-Index", &["", " ", "auto", "AUTO", "-1"], base.clone().gid_index(None)),
         (
@@ -17,6 +18,12 @@ fn values_are_read_as_people_type_them() {
             base.clone().slice_bytes_max(4 << 20),
         ),
         ("bounce_buffer_size", &["32 kb", "32KiB"], base.clone().bounce_buffer_bytes(32 << 10)),
+        (
+            "lane_ports",
+            &["70-75", " 70 - 75\r\n", "'70:75'", "70–75"],
+            base.clone().lane_ports(70..=75),
+        ),
+        ("lane_ports", &["65535", "65535-65535"], base.clone().lane_ports(65535..=65535)),
         ("mtu", &["1024", "1K", "1024 B"], base.clone().mtu_bytes_max(1024)),
         ("partition_key", &["0x8001", "0X8001", "32769"], base.clone().partition_key(0x8001)),
         ("traffic_class", &["106", "0x6A"], base.clone().traffic_class(106)),
@@ -58,6 +65,11 @@ fn a_bad_value_is_named_with_its_setting_and_what_that_accepts() {
         ("slice_size", "0"),
         ("slice_size", "4G"),
         ("rails_max", "17"),
+        ("lane_ports", "0"),
+        ("lane_ports", "75-70"),
+        ("lane_ports", "70-"),
+        ("lane_ports", "70,75"),
+        ("lane_ports", "70-65536"),
         ("no_such_setting", "1"),
     ];
     for (name, text) in past_the_limit {
@@ -68,9 +80,12 @@ fn a_bad_value_is_named_with_its_setting_and_what_that_accepts() {
 #[test]
 fn a_typed_setting_out_of_range_is_refused_even_without_a_device() {
     let builder = || Worker::builder().driver(Driver::Loopback);
-    for (builder, name) in
-        [(builder().service_level(16), "service_level"), (builder().rails_max(0), "rails_max")]
-    {
+    for (builder, name) in [
+        (builder().service_level(16), "service_level"),
+        (builder().rails_max(0), "rails_max"),
+        (builder().lane_ports(0..=9), "lane_ports"),
+        (builder().lane_ports(RangeInclusive::new(9, 8)), "lane_ports"),
+    ] {
         assert!(builder.build().unwrap_err().to_string().contains(name));
     }
 }

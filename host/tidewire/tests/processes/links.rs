@@ -86,3 +86,32 @@ fn lanes_go_where_the_peer_was_called_although_it_names_another_address() {
     let mut origin = Origin::new(on(Driver::Tcp), called.into(), "allocated");
     assert_eq!([origin.add(0, 1), origin.add(0, 1)], [Ok(0), Ok(1)]);
 }
+
+/// The lower port of each connection in this namespace. A caller's own is from 32768 up.
+fn ports_called() -> Vec<u16> {
+    let listing = Command::new("ss").args(["-Htn", "state", "established"]).output().unwrap();
+    let port = |field: &str| field.rsplit_once(':')?.1.parse::<u16>().ok();
+    let lines = str::from_utf8(&listing.stdout).unwrap().lines();
+    let mut ports: Vec<_> =
+        lines.map(|line| line.split_whitespace().filter_map(port).min().unwrap()).collect();
+    ports.sort_unstable();
+    ports
+}
+
+#[test]
+#[ignore = "needs user namespaces, unshare and ip"]
+fn lanes_keep_to_their_ports_and_a_range_that_is_taken_is_an_error() {
+    let walled = |builder: Builder| builder.listen(([192, 0, 2, 2], 7000)).lane_ports(7000..=7002);
+    let Some((builder, address, _target)) = linked(walled) else { return };
+    let builder = builder.lane_ports(7001..=7002);
+    let mut origin = Origin::new(builder.clone(), address, "allocated");
+    assert_eq!(origin.add(0, 1), Ok(0));
+    assert_eq!(ports_called(), [7000, 7001]);
+
+    // One port is left. Shm would start, but peers on other machines would be shut out.
+    let message = builder.clone().build_engine(2).unwrap_err().to_string();
+    assert!(message.contains("every port of lane_ports is taken, from 7001 to 7002"), "{message}");
+    let _last = builder.clone().build_engine(1).unwrap();
+    builder.clone().build().unwrap_err();
+    builder.driver(Driver::Shm).build().unwrap();
+}
