@@ -119,10 +119,10 @@ impl Gather<'_> {
         Ok(is_anyone_impatient)
     }
 
-    /// A rank that is late finds the answer when it comes. One that cannot be told ends its own wait.
     fn announce(&mut self, seats: &[Seat], answer: &Letter) -> Result<()> {
         let (group, node) = (self.group, &self.group.node);
         let (letter, mut patience) = (answer.encode(self.call), node.patience(ANSWER_TIMEOUT));
+        let mut late = Vec::new();
         for (rank, seat) in seats.iter().enumerate().skip(1) {
             let rank = group.name(rank);
             if let Some((Some(peer), _)) = seat {
@@ -130,11 +130,27 @@ impl Gather<'_> {
                 if let Err(GroupError::Interrupted) = sent {
                     return sent;
                 }
-            } else if let Ok(peer) = node.dial(rank) {
-                self.try_send((rank, peer), answer);
+            } else if node.dial(rank).is_ok() {
+                late.push(rank);
             }
         }
+        self.leave_word(&late, answer)?;
         self.flush(seats.iter().flatten().filter_map(|(peer, _)| peer.as_ref()))
+    }
+
+    /// Lets late ranks find the answer when they come. They may have been dialled only now, and share
+    /// one grace for connecting. One that cannot be told ends its own wait.
+    fn leave_word(&mut self, late: &[usize], answer: &Letter) -> Result<()> {
+        let node = &self.group.node;
+        let mut grace = node.patience(Duration::ZERO);
+        for &rank in late {
+            match node.reach(rank, &mut grace) {
+                Ok(peer) => self.try_send((rank, peer), answer),
+                Err(GroupError::Interrupted) => return Err(GroupError::Interrupted),
+                Err(_) => {}
+            }
+        }
+        Ok(())
     }
 
     /// Waits until the peers have their letters, since this process may end next.

@@ -71,6 +71,17 @@ fn a_rank_that_never_arrives_is_named_on_every_other() {
 }
 
 #[test]
+fn a_late_rank_that_was_never_dialled_finds_the_answer() {
+    let first_is_done = Barrier::new(3);
+    let named = job(3, |group| {
+        let early = (group.rank() == 0).then(|| group.barrier(Duration::ZERO));
+        first_is_done.wait();
+        absent(early.unwrap_or_else(|| group.barrier(PATIENCE)))
+    });
+    assert_eq!(named, [[1, 2]; 3]);
+}
+
+#[test]
 fn one_rank_that_runs_out_of_time_has_the_missing_one_named_to_all() {
     with_enough_time(|timeout| {
         let others_are_done = Barrier::new(4);
