@@ -3,6 +3,7 @@
 use crate::origin::Origin;
 use crate::pair::{PATIENCE, Pair, builder, drive, pattern};
 use crate::watcher::with_watcher;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use tidewire::{BatchOptions, Event, Failure, Pinning, Reason, RegionOptions, Rights, Task};
@@ -50,6 +51,7 @@ fn all_work_for_a_peer_that_has_gone_silent_ends() {
 #[test]
 #[ignore = "takes the links eth0 and eth1 of a guest down, and needs TIDEWIRE_TEST_PEER"]
 fn every_byte_arrives_in_order_while_each_link_in_turn_goes_down_and_comes_back() {
+    assert!(Path::new("/command1").exists(), "this is no guest of tests/lib/guest");
     assert!(std::env::var_os("TIDEWIRE_TEST_PEER").is_some(), "this is for a pair of guests");
     let set = |link, state| {
         assert!(Command::new("ip").args(["link", "set", link, state]).status().unwrap().success())
