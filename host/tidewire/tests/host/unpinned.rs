@@ -100,8 +100,11 @@ fn a_whole_gibibyte_moves_between_unpinned_regions() {
     let mut pair = Pair::new();
     let (local, (target, remote)) =
         (pair.near.allocate(GIB as usize, UNPINNED).unwrap(), pair.expose(GIB as usize, UNPINNED));
-    let parts = || (0..GIB).step_by(1 << 20).map(|offset| (offset, pattern(offset, 1 << 20)));
-    parts().for_each(|(offset, part)| local.write(offset, &part).unwrap());
+    // Each mebibyte is cut from another place in the same noise, so no two are alike.
+    let noise = pattern(1, 2 << 20);
+    let parts = || (0..GIB).step_by(1 << 20).zip(noise.windows(1 << 20).step_by(1021));
+    assert_eq!(parts().count() as u64, GIB >> 20);
+    parts().for_each(|(offset, part)| local.write(offset, part).unwrap());
     assert_eq!(pair.run(|near| near.put(local.all(), remote.at(0))), Ok(0));
     let mut arrived = vec![0; 1 << 20];
     for (offset, part) in parts() {
