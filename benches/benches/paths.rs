@@ -12,7 +12,7 @@ const BATCH: u64 = 32;
 
 fn pool(criterion: &mut Criterion) {
     let mut slots: Vec<_> = (0..4096).map(|_| Slot::new([0_u64; 7])).collect();
-    let mut pool = Pool::new(&mut slots, 0);
+    let mut pool: Pool<_> = Pool::new(&mut slots, 0);
     criterion.bench_function("pool/claim, find and release", |bencher| {
         bencher.iter(|| {
             let handle = pool.claim().unwrap().0;

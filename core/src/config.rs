@@ -2,14 +2,20 @@
 
 use crate::HAS_BATCHES;
 use crate::collections::Pool;
-use crate::endpoint::LANES_PER_ENDPOINT_MAX;
-use crate::error::Error;
+use crate::error::{Error, require};
 use crate::id::WorkerId;
-use crate::request::Requests;
-use crate::wire::{VERSION_MAX, VERSION_MIN};
 
 /// The most rails that a worker can have.
 pub const RAILS_MAX: usize = 32;
+/// The most lanes that an endpoint can have. A lane's *ordinal* is its place among them, and sets
+/// of lanes are masks of ordinals.
+pub const LANES_PER_ENDPOINT_MAX: u16 = u64::BITS as u16;
+/// The oldest protocol version that is served.
+pub const VERSION_MIN: u8 = 1;
+/// The newest protocol version. It adds rendezvous, and the completion header's flags.
+pub const VERSION_MAX: u8 = 2;
+/// The request slots that are kept for flushes.
+pub(crate) const FLUSH_SLOTS: u32 = 2;
 
 /// A worker's settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +90,7 @@ impl Config {
 #[non_exhaustive]
 pub struct Limits {
     /// Request slots, of which 2 are kept for flushes: at least 3, and at most 1,048,575 together
-    /// with `batches` and `slices`.
+    /// with `batches`.
     pub requests: usize,
     /// Peers: 1 to 65,535.
     pub endpoints: usize,
@@ -105,7 +111,7 @@ pub struct Limits {
     /// Their tasks: at most 1,048,575.
     pub tasks: usize,
     /// Slices that are under way, of which an endpoint takes at most half of those that it finds
-    /// free. At least 1, if there are batches.
+    /// free. At least 1, if there are batches, and at most 1,048,575.
     pub slices: usize,
 }
 
@@ -125,9 +131,9 @@ impl Limits {
         slices: 1024,
     };
 
-    /// Each batch and each slice has a request slot of its own.
+    /// Each batch has a request slot of its own.
     pub(crate) const fn request_slots(&self) -> usize {
-        self.requests.saturating_add(self.batches).saturating_add(self.slices)
+        self.requests.saturating_add(self.batches)
     }
 
     /// Says which limit is out of range, if any is.
@@ -135,8 +141,8 @@ impl Limits {
         let (slots_max, short_max) = (Pool::<()>::SLOTS_MAX, usize::from(u16::MAX));
         let is_power = |count: usize, max| count.is_power_of_two() && count <= max;
         require(
-            self.requests > Requests::RESERVE && self.request_slots() <= slots_max,
-            "a worker has at least 3 requests, and at most 1,048,575 requests, batches and slices",
+            self.requests > FLUSH_SLOTS as usize && self.request_slots() <= slots_max,
+            "a worker has at least 3 requests, and at most 1,048,575 requests and batches",
         )?;
         require(self.batches <= short_max, "a worker has at most 65,535 batches")?;
         require(
@@ -144,6 +150,7 @@ impl Limits {
             "batches and slices need the feature `batches` of tidewire-core",
         )?;
         require(self.tasks <= slots_max, "a worker has at most 1,048,575 tasks")?;
+        require(self.slices <= slots_max, "a worker has at most 1,048,575 slices")?;
         require(
             self.batches == 0 || self.slices > 0,
             "a worker with batches has at least 1 slice",
@@ -165,8 +172,4 @@ impl Default for Limits {
     fn default() -> Self {
         Self::DEFAULT
     }
-}
-
-pub(crate) const fn require(condition: bool, rule: &'static str) -> Result<(), Error> {
-    if condition { Ok(()) } else { Err(Error::Invalid(rule)) }
 }

@@ -20,19 +20,8 @@ impl Traffic {
 
     #[inline(always)]
     pub(crate) const fn count(&mut self, bytes: u64) {
-        self.count_many(1, bytes);
-    }
-
-    #[inline(always)]
-    pub(crate) const fn count_many(&mut self, operations: u32, bytes: u64) {
-        self.operations = self.operations.wrapping_add(operations as u64);
+        self.operations = self.operations.wrapping_add(1);
         self.bytes = self.bytes.wrapping_add(bytes);
-    }
-
-    /// Takes back one that was counted before the driver refused it.
-    pub(crate) const fn uncount(&mut self, bytes: u64) {
-        self.operations = self.operations.wrapping_sub(1);
-        self.bytes = self.bytes.wrapping_sub(bytes);
     }
 
     pub(crate) const fn plus(self, other: Self) -> Self {
@@ -56,7 +45,7 @@ pub struct EndpointCounters {
     pub cancellations: u64,
     /// Requests and batches that waited behind a fence.
     pub fence_waits: u64,
-    /// The most slice slots that it has held at once.
+    /// The most slices that it has had under way at once.
     pub slices_peak: u32,
 }
 
@@ -99,13 +88,13 @@ pub struct Peaks {
     pub batches: u32,
     /// Task slots.
     pub tasks: u32,
-    /// Slice slots.
+    /// Slices under way.
     pub slices: u32,
     /// The bytes of pending tasks.
     pub task_bytes: u64,
 }
 
-/// How often a worker has left its fast path, by cause.
+/// How often a worker's work has had to wait, or to take a slower method, by cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]

@@ -94,6 +94,11 @@ pub enum Error {
     Invalid(&'static str),
 }
 
+/// Refuses an argument or a setting that breaks `rule`.
+pub(crate) const fn require(condition: bool, rule: &'static str) -> Result<(), Error> {
+    if condition { Ok(()) } else { Err(Error::Invalid(rule)) }
+}
+
 /// What a worker can run out of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -21,3 +21,13 @@ macro_rules! flags {
         }
     };
 }
+
+/// Marks the branch that it stands in as rare, so that the others get the registers.
+macro_rules! rare {
+    () => {{
+        #[cold]
+        #[inline(always)]
+        const fn rare() {}
+        rare();
+    }};
+}

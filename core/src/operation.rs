@@ -60,10 +60,6 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub(crate) const fn local(self) -> Option<Local> {
-        if let Self::Put(local, _) | Self::Get(local, _) = self { Some(local) } else { None }
-    }
-
     /// The place at the peer on which it works.
     pub const fn remote(self) -> Remote {
         let (Self::Put(_, remote) | Self::Get(_, remote) | Self::Atomic(remote, _)) = self;

@@ -4,7 +4,7 @@
 
 use core::ptr::NonNull;
 use core::slice;
-use tidewire_core::driver::{Driver, Event, LaneId, Refusal, Target, Work};
+use tidewire_core::driver::{Driver, Event, LaneId, Mode, Queue, Refusal, Target, Work};
 use tidewire_core::memory::{Atomic, Fault, Memory};
 use tidewire_mlx5::{Block, Mmio, Platform, Rings, Slot};
 
@@ -64,8 +64,9 @@ type Rail = Rings<Mmio, &'static mut [Slot]>;
 
 #[unsafe(no_mangle)]
 pub fn driver_put(rail: &mut Rail, memory: &Word, to: Target) -> Result<(), Refusal> {
-    rail.post(LANE, Work::WriteInline { memory, offset: 0, length: 8, to }, false)?;
-    Driver::<Word>::ring(rail, LANE);
+    let mut queue = Driver::<Word>::queue(rail, LANE).ok_or(Refusal::Full)?;
+    queue.post(Work::WriteInline { memory, offset: 0, length: 8, to }, Mode::empty())?;
+    Queue::<Word>::ring(&mut queue);
     Ok(())
 }
 

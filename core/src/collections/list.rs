@@ -1,6 +1,7 @@
 //! Queues that are threaded through the slots of a pool.
 
-use super::Pool;
+use super::{Pool, SlotIndex};
+use core::marker::PhantomData;
 
 const NONE: u32 = u32::MAX;
 
@@ -15,12 +16,6 @@ pub struct Links {
 impl Links {
     /// The links of a slot that is in no list.
     pub const NONE: Self = Self { previous: NONE, next: NONE };
-
-    /// The slot behind this one, or an index that no pool has, in a list that has lost none at its back.
-    #[inline(always)]
-    pub const fn next(self) -> u32 {
-        self.next
-    }
 }
 
 /// A value that can be in one list of each `KIND` at a time.
@@ -31,14 +26,15 @@ pub trait Linked<const KIND: usize> {
 
 /// A doubly linked queue of slots.
 #[derive(Clone, Copy, Debug)]
-pub struct List<const KIND: usize = 0> {
+pub struct List<I, const KIND: usize = 0> {
     first: u32,
     last: u32,
+    index: PhantomData<I>,
 }
 
-impl<const KIND: usize> List<KIND> {
+impl<I: SlotIndex, const KIND: usize> List<I, KIND> {
     /// A list with nothing in it.
-    pub const EMPTY: Self = Self { first: NONE, last: NONE };
+    pub const EMPTY: Self = Self { first: NONE, last: NONE, index: PhantomData };
 
     /// Whether there is nothing in it.
     #[inline(always)]
@@ -48,106 +44,69 @@ impl<const KIND: usize> List<KIND> {
 
     /// The slot at the front.
     #[inline(always)]
-    pub const fn first(&self) -> Option<u32> {
-        if self.is_empty() { None } else { Some(self.first) }
-    }
-
-    /// The slot at the back.
-    pub const fn last(&self) -> Option<u32> {
-        if self.is_empty() { None } else { Some(self.last) }
-    }
-
-    /// The slot in front of `index`, which is in this list.
-    pub fn before(&self, pool: &mut Pool<impl Linked<KIND>>, index: u32) -> Option<u32> {
-        (index != self.first).then(|| pool[index].links().previous)
+    pub fn first(&self) -> Option<I> {
+        if self.is_empty() { None } else { Some(I::new(self.first)) }
     }
 
     /// The slot behind `index`, which is in this list.
-    pub fn after(&self, pool: &mut Pool<impl Linked<KIND>>, index: u32) -> Option<u32> {
-        (index != self.last).then(|| pool[index].links().next)
+    pub fn after(&self, pool: &mut Pool<impl Linked<KIND>, I>, index: I) -> Option<I> {
+        (index.number() != self.last).then(|| I::new(pool[index].links().next))
     }
 
     /// Adds a slot at the back.
     #[inline(always)]
-    pub fn push(&mut self, pool: &mut Pool<impl Linked<KIND>>, index: u32) {
-        self.push_with(pool, index, |_| ());
-    }
-
-    /// The same, and lets `change` have the slot while it is at hand.
-    #[inline(always)]
-    pub fn push_with<T: Linked<KIND>>(
-        &mut self,
-        pool: &mut Pool<T>,
-        index: u32,
-        change: impl FnOnce(&mut T),
-    ) {
-        let (value, last) = (&mut pool[index], self.last);
-        change(value);
-        *value.links() = Links { previous: last, next: NONE };
+    pub fn push(&mut self, pool: &mut Pool<impl Linked<KIND>, I>, index: I) {
+        let last = self.last;
+        *pool[index].links() = Links { previous: last, next: NONE };
         if self.is_empty() {
-            self.first = index;
+            self.first = index.number();
         } else {
-            pool[last].links().next = index;
+            pool[I::new(last)].links().next = index.number();
         }
-        self.last = index;
+        self.last = index.number();
     }
 
-    /// Adds slots at the back, and lets `change` have each. Every slot is visited once.
-    #[inline(always)]
-    pub fn extend<T: Linked<KIND>>(
+    /// Adds a slot in front of all that `is_later` holds for, in a list that has those at its back.
+    /// Most slots come last, so the search begins there.
+    #[inline]
+    pub fn insert<T: Linked<KIND>>(
         &mut self,
-        pool: &mut Pool<T>,
-        mut indices: impl Iterator<Item = u32>,
-        change: impl Fn(&mut T),
+        pool: &mut Pool<T, I>,
+        index: I,
+        is_later: impl Fn(&T) -> bool,
     ) {
-        let Some(first) = indices.next() else { return };
-        self.push(pool, first);
-        let (mut previous, mut index) = (pool[first].links().previous, first);
-        let mut link = |index: u32, links| {
-            let value = &mut pool[index];
-            change(value);
-            *value.links() = links;
-        };
-        for next in indices {
-            link(index, Links { previous, next });
-            (previous, index) = (index, next);
+        let (mut next, mut previous) = (NONE, if self.is_empty() { NONE } else { self.last });
+        while let Some(other) = pool.numbered(previous).filter(|other| is_later(other)) {
+            let before = if previous == self.first { NONE } else { other.links().previous };
+            (next, previous) = (previous, before);
         }
-        link(index, Links { previous, next: NONE });
-        self.last = index;
-    }
-
-    /// Adds a slot in front of `next`, which is in this list.
-    pub fn insert(&mut self, pool: &mut Pool<impl Linked<KIND>>, index: u32, next: u32) {
-        let previous = core::mem::replace(&mut pool[next].links().previous, index);
         *pool[index].links() = Links { previous, next };
-        if next == self.first {
-            self.first = index;
-        } else {
-            pool[previous].links().next = index;
-        }
+        *pool.numbered(previous).map_or(&mut self.first, |it| &mut it.links().next) =
+            index.number();
+        *pool.numbered(next).map_or(&mut self.last, |it| &mut it.links().previous) = index.number();
     }
 
     /// Takes the slot at the front.
     #[inline(always)]
-    pub fn pop(&mut self, pool: &mut Pool<impl Linked<KIND>>) -> Option<u32> {
+    pub fn pop(&mut self, pool: &mut Pool<impl Linked<KIND>, I>) -> Option<I> {
         let first = self.first;
-        self.first = pool.get_mut(first)?.links().next;
-        Some(first)
+        self.first = pool.numbered(first)?.links().next;
+        Some(I::new(first))
     }
 
     /// Takes out a slot that is in this list.
     #[inline]
-    pub fn remove(&mut self, pool: &mut Pool<impl Linked<KIND>>, index: u32) {
+    pub fn remove(&mut self, pool: &mut Pool<impl Linked<KIND>, I>, index: I) {
         let Links { previous, next } = *pool[index].links();
-        if index == self.first {
+        if index.number() == self.first {
             self.first = next;
             return;
         }
-        pool[previous].links().next = next;
-        if index == self.last {
+        pool[I::new(previous)].links().next = next;
+        if index.number() == self.last {
             self.last = previous;
         } else {
-            pool[next].links().previous = previous;
+            pool[I::new(next)].links().previous = previous;
         }
     }
 }
@@ -159,25 +118,26 @@ mod tests {
     use super::{super::Slot, *};
     use std::vec::Vec;
 
-    impl Linked<0> for Links {
+    /// A slot that knows its own number.
+    impl Linked<0> for (u32, Links) {
         fn links(&mut self) -> &mut Links {
-            self
+            &mut self.1
         }
     }
 
     #[test]
     fn a_list_behaves_like_a_vector() {
-        let mut slots = [const { Slot::new(Links::NONE) }; 6];
+        let mut slots = [0, 1, 2, 3, 4, 5].map(|number| Slot::new((number, Links::NONE)));
         let mut pool = Pool::new(&mut slots, 0);
-        let (mut list, mut model): (List, Vec<u32>) = (List::EMPTY, Vec::new());
+        let (mut list, mut model): (List<u32>, Vec<u32>) = (List::EMPTY, Vec::new());
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let (index, place) = (random.u32(..6), random.usize(..8));
             match model.iter().position(|&other| other == index) {
                 Some(_) if place < 3 => assert_eq!(list.pop(&mut pool), Some(model.remove(0))),
                 Some(position) => list.remove(&mut pool, model.remove(position)),
-                None if place < model.len() => {
-                    list.insert(&mut pool, index, model[place]);
+                None if place <= model.len() => {
+                    list.insert(&mut pool, index, |(other, _)| model[place..].contains(other));
                     model.insert(place, index);
                 }
                 None => {

@@ -1,5 +1,6 @@
 //! A fixed set of slots, named by handles that go stale.
 
+use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
 const INDEX_BITS: u32 = 20;
@@ -33,16 +34,44 @@ impl<T> Slot<T> {
     }
 }
 
+/// Names a slot of one kind of [`Pool`].
+pub trait SlotIndex: Copy + Eq {
+    /// That of the slot with this number.
+    fn new(number: u32) -> Self;
+
+    /// The slot's number.
+    fn number(self) -> u32;
+
+    /// The same, for indexing a table beside the pool.
+    #[inline(always)]
+    fn place(self) -> usize {
+        self.number() as usize
+    }
+}
+
+impl SlotIndex for u32 {
+    #[inline(always)]
+    fn new(number: u32) -> Self {
+        number
+    }
+
+    #[inline(always)]
+    fn number(self) -> u32 {
+        self
+    }
+}
+
 /// Hands out slots and takes them back in constant time. A slot keeps its value while it is free.
 #[derive(Debug)]
-pub struct Pool<'a, T> {
+pub struct Pool<'a, T, I = u32> {
     slots: &'a mut [Slot<T>],
     /// The handle that the first free slot will get.
     first_free: Handle,
     free: u32,
+    index: PhantomData<I>,
 }
 
-impl<'a, T> Pool<'a, T> {
+impl<'a, T, I: SlotIndex> Pool<'a, T, I> {
     /// The most slots that a pool can have.
     pub const SLOTS_MAX: usize = INDEX_MASK as usize;
 
@@ -52,12 +81,19 @@ impl<'a, T> Pool<'a, T> {
         for (next, slot) in (1..).zip(slots.iter_mut()) {
             slot.handle = Handle(generation << INDEX_BITS | next);
         }
-        Self { first_free: Handle(generation << INDEX_BITS), free: slots.len() as u32, slots }
+        let (first_free, free) = (Handle(generation << INDEX_BITS), slots.len() as u32);
+        Self { slots, first_free, free, index: PhantomData }
     }
 
     /// The number of slots.
+    #[inline(always)]
     pub const fn capacity(&self) -> u32 {
         self.slots.len() as u32
+    }
+
+    /// Every slot, in use or not.
+    pub fn indices(&self) -> impl Iterator<Item = I> + use<T, I> {
+        (0..self.capacity()).map(I::new)
     }
 
     /// The number of free slots.
@@ -68,8 +104,8 @@ impl<'a, T> Pool<'a, T> {
 
     /// The slot that [`claim`](Self::claim) would take next.
     #[inline(always)]
-    pub const fn next_index(&self) -> u32 {
-        self.first_free.index()
+    pub fn next_index(&self) -> I {
+        I::new(self.first_free.index())
     }
 
     /// A value that changes whenever a slot is taken or freed: for good, if it was read while no
@@ -81,97 +117,73 @@ impl<'a, T> Pool<'a, T> {
     /// Takes a slot, with whatever value it held last.
     #[inline(always)]
     pub fn claim(&mut self) -> Option<(Handle, &mut T)> {
-        let slot = self.slots.get_mut(self.first_free.index() as usize)?;
-        core::mem::swap(&mut self.first_free, &mut slot.handle);
+        let handle = self.first_free;
+        let slot = self.slots.get_mut(handle.index() as usize)?;
+        (self.first_free, slot.handle) = (slot.handle, handle);
         self.free -= 1;
-        Some((slot.handle, &mut slot.value))
-    }
-
-    /// Counts a free slot as taken, without taking any.
-    #[inline(always)]
-    pub const fn promise(&mut self) {
-        self.free -= 1;
-    }
-
-    /// Counts `count` slots that were promised as free again.
-    #[inline(always)]
-    pub const fn redeem(&mut self, count: u32) {
-        self.free += count;
+        Some((handle, &mut slot.value))
     }
 
     /// Frees a slot that is in use. Its handle is stale from now on.
     #[inline(always)]
-    pub fn release(&mut self, index: u32) {
-        let slot = &mut self.slots[index as usize];
-        debug_assert_eq!(slot.handle.index(), index, "the slot is free already");
+    pub fn release(&mut self, index: I) {
+        let slot = &mut self.slots[index.place()];
+        debug_assert_eq!(slot.handle.index(), index.number(), "the slot is free already");
         let next_generation = Handle(slot.handle.0.wrapping_add(1 << INDEX_BITS));
-        slot.handle = core::mem::replace(&mut self.first_free, next_generation);
+        (slot.handle, self.first_free) = (self.first_free, next_generation);
         self.free += 1;
     }
 
     /// The slot that `handle` names, unless it is stale.
     #[inline(always)]
-    pub fn find(&self, handle: Handle) -> Option<u32> {
-        self.look_up(handle).map(|(index, _)| index)
+    pub fn find(&self, handle: Handle) -> Option<I> {
+        Some(self.look_up(handle)?.0)
     }
 
     /// The same, with the slot's value.
     #[inline(always)]
-    pub fn look_up(&self, handle: Handle) -> Option<(u32, &T)> {
+    pub fn look_up(&self, handle: Handle) -> Option<(I, &T)> {
         let slot = self.slots.get(handle.index() as usize)?;
-        (slot.handle == handle).then_some((handle.index(), &slot.value))
+        if slot.handle == handle { Some((I::new(handle.index()), &slot.value)) } else { None }
     }
 
-    /// The value that `handle` names, unless it is stale.
+    /// The value in the slot with this number, if there is such a slot.
     #[inline(always)]
-    pub fn look_up_mut(&mut self, handle: Handle) -> Option<&mut T> {
-        let slot = self.slots.get_mut(handle.index() as usize)?;
-        (slot.handle == handle).then_some(&mut slot.value)
-    }
-
-    /// The value in a slot, if there is such a slot.
-    #[inline(always)]
-    pub fn get(&self, index: u32) -> Option<&T> {
-        self.slots.get(index as usize).map(|slot| &slot.value)
-    }
-
-    /// The same, to be changed.
-    #[inline(always)]
-    pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        self.slots.get_mut(index as usize).map(|slot| &mut slot.value)
+    pub(super) fn numbered(&mut self, number: u32) -> Option<&mut T> {
+        Some(&mut self.slots.get_mut(number as usize)?.value)
     }
 
     /// The values in the slots that are in use.
     pub fn used(&self) -> impl Iterator<Item = &T> {
-        let used = (0..self.capacity()).filter(|&index| self.is_used(index));
+        let used = self.indices().filter(|&index| self.is_used(index));
         used.take((self.capacity() - self.free) as usize).map(|index| &self[index])
     }
 
     /// The handle of a slot that is in use.
     #[inline(always)]
-    pub fn handle(&self, index: u32) -> Handle {
-        self.slots[index as usize].handle
+    pub fn handle(&self, index: I) -> Handle {
+        self.slots[index.place()].handle
     }
 
     /// Whether there is such a slot, and it is in use.
-    pub fn is_used(&self, index: u32) -> bool {
-        self.slots.get(index as usize).is_some_and(|slot| slot.handle.index() == index)
+    pub fn is_used(&self, index: I) -> bool {
+        self.slots.get(index.place()).is_some_and(|slot| slot.handle.index() == index.number())
     }
 }
 
-impl<T> Index<u32> for Pool<'_, T> {
+impl<T, I: SlotIndex> Index<I> for Pool<'_, T, I> {
     type Output = T;
 
     #[inline(always)]
-    fn index(&self, index: u32) -> &T {
-        &self.slots[index as usize].value
+    fn index(&self, index: I) -> &T {
+        &self.slots[index.place()].value
     }
 }
 
-impl<T> IndexMut<u32> for Pool<'_, T> {
+impl<T, I: SlotIndex> IndexMut<I> for Pool<'_, T, I> {
     #[inline(always)]
-    fn index_mut(&mut self, index: u32) -> &mut T {
-        &mut self.slots[index as usize].value
+    fn index_mut(&mut self, index: I) -> &mut T {
+        &mut self.slots[index.place()].value
     }
 }
 
@@ -182,7 +194,7 @@ mod tests {
     #[test]
     fn a_full_pool_refuses_until_a_slot_returns() {
         let mut slots = [const { Slot::new(()) }; 2];
-        let mut pool = Pool::new(&mut slots, 0);
+        let mut pool: Pool<_> = Pool::new(&mut slots, 0);
         assert!(pool.claim().is_some() && pool.claim().is_some());
         assert!(pool.claim().is_none());
         pool.release(0);
@@ -193,7 +205,7 @@ mod tests {
     #[test]
     fn a_stale_or_guessed_handle_names_nothing_even_as_generations_wrap() {
         let mut slots = [Slot::new(())];
-        let mut pool = Pool::new(&mut slots, u64::MAX);
+        let mut pool: Pool<_> = Pool::new(&mut slots, u64::MAX);
         let first = pool.claim().unwrap().0;
         pool.release(0);
         let guess = Handle(first.0.wrapping_add(1 << INDEX_BITS));

@@ -20,6 +20,7 @@ impl<'a, T: Copy> Ring<'a, T> {
     }
 
     /// How many items it can hold.
+    #[inline(always)]
     pub const fn capacity(&self) -> u32 {
         self.items.len() as u32
     }
@@ -63,61 +64,44 @@ impl<'a, T: Copy> Ring<'a, T> {
         self.items[place] = item;
     }
 
-    /// The place of the next item, in a queue that has room. [`commit`](Self::commit) adds what is
-    /// written there.
-    #[inline(always)]
-    pub fn vacant(&mut self) -> Option<&mut T> {
-        self.items.get_mut(self.place(self.tail))
-    }
-
-    /// Adds the item that has been written to the [`vacant`](Self::vacant) place.
-    #[inline(always)]
-    pub fn commit(&mut self) {
+    /// Adds an item in front of the oldest, in a queue that has room.
+    pub fn push_front(&mut self, item: T) {
         debug_assert!(!self.is_full());
-        self.tail.advance();
+        self.head = self.head.plus(u32::MAX);
+        self.items[self.place(self.head)] = item;
     }
 
     /// Takes the oldest item.
     pub fn pop(&mut self) -> Option<T> {
-        let oldest = *self.at(0).filter(|_| !self.is_empty())?;
+        let oldest = *self.get(self.head)?;
         self.head.advance();
         Some(oldest)
     }
 
-    /// The item that is so far behind the oldest, in a queue that has as many.
+    /// Up to `count` items that it holds from number `first`, as far as they lie in a row.
     #[inline(always)]
-    pub fn at(&self, steps: u32) -> Option<&T> {
-        self.items.get(self.place(self.head.plus(steps)))
+    pub fn run(&self, first: Sequence, count: u32) -> &[T] {
+        debug_assert!(count <= self.tail.since(first));
+        let rest = &self.items[self.place(first)..];
+        &rest[..rest.len().min(count as usize)]
     }
 
-    /// The oldest `count` items of a queue that has as many, in two parts.
+    /// Drops the `count` items that follow the oldest `kept`.
     #[inline(always)]
-    pub fn oldest(&self, count: u32) -> [&[T]; 2] {
-        let (back, front) = self.items.split_at(self.place(self.head));
-        let front = &front[..front.len().min(count as usize)];
-        [front, &back[..count as usize - front.len()]]
-    }
-
-    /// Drops those.
-    #[inline(always)]
-    pub const fn discard(&mut self, count: u32) {
-        debug_assert!(count <= self.len());
+    pub fn discard(&mut self, kept: u32, count: u32) {
+        debug_assert!(kept + count <= self.len());
+        if kept > 0 {
+            self.move_up(kept, count);
+        }
         self.head = self.head.plus(count);
     }
 
-    /// Numbers an empty queue as if `count` items had passed through it.
-    #[inline(always)]
-    pub const fn pass_over(&mut self, count: u32) {
-        debug_assert!(self.is_empty());
-        self.head = self.head.plus(count);
-        self.tail = self.head;
-    }
-
-    /// Takes back the newest item.
-    pub fn pop_newest(&mut self) -> Option<T> {
-        let newest = self.numbers().next_back()?;
-        self.tail = newest;
-        Some(self.items[self.place(newest)])
+    #[cold]
+    #[inline(never)]
+    fn move_up(&mut self, kept: u32, count: u32) {
+        for number in (0..kept).rev().map(|step| self.head.plus(step)) {
+            self.items[self.place(number.plus(count))] = self.items[self.place(number)];
+        }
     }
 
     /// The item with this number, if it is in the queue.
@@ -158,5 +142,16 @@ mod tests {
         assert_eq!(ring.get(Sequence(0)), Some(&mut 8));
         assert_eq!(ring.get(Sequence(1)), None);
         assert_eq!([ring.pop(), ring.pop(), ring.pop()], [Some(7), Some(8), None]);
+    }
+
+    #[test]
+    fn items_that_are_kept_move_up_over_those_that_are_dropped() {
+        let mut items = [0; 8];
+        let mut ring = Ring::new(&mut items, Sequence(u32::MAX - 1));
+        (2..=7).for_each(|item| ring.push(item));
+        ring.discard(3, 2);
+        ring.push_front(1);
+        assert!(ring.iter().eq([1, 2, 3, 4, 7]));
+        assert_eq!(ring.get(Sequence(3)), Some(&mut 7));
     }
 }

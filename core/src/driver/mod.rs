@@ -11,7 +11,7 @@ mod work;
 
 pub use abilities::{Abilities, Fabric, Native, Ordered, Reach};
 pub use event::{Cause, Destination, Event, Message, Received};
-pub use work::{DeviceByte, Payload, Refusal, Span, Target, Work};
+pub use work::{DeviceByte, Mode, Payload, Posted, Refusal, Span, Target, Work};
 
 /// The longest message header, in bytes.
 pub const HEADER_BYTES_MAX: usize = 63;
@@ -41,6 +41,11 @@ pub type LaneAddress = heapless::Vec<u8, LANE_ADDRESS_BYTES_MAX>;
 ///
 /// Calls that name a lane which is not open do nothing, or are refused.
 pub trait Driver<M> {
+    /// One lane's send queue, borrowed from the rail.
+    type Queue<'a>: Queue<M>
+    where
+        Self: Sized + 'a;
+
     /// What this rail can do. The answer never changes.
     fn abilities(&self) -> Abilities;
 
@@ -50,53 +55,10 @@ pub trait Driver<M> {
         Reach::default()
     }
 
-    /// Reserves room on `lane` and writes `work` there, or changes nothing and says why.
-    ///
-    /// The work need not start before [`ring`](Self::ring). With `fenced`, which the core passes
-    /// only to a driver that states [`Ordered::FENCE_BIT`], it starts only when the lane's earlier
-    /// reads and atomics have finished, and a write also keeps
-    /// [`Ordered::FENCED_WRITE_AFTER_WRITE`] if that is stated. A lane with no unfinished work has room sooner or later,
-    /// whatever other lanes do.
-    fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal>;
-
-    /// Starts all that was posted on `lane`. Does nothing if that is nothing.
-    ///
-    /// All of it is reported as it finishes, with no need for more to be posted. One
-    /// [`Event::Finished`] may count many units, but an atomic is always the last of its count.
-    fn ring(&mut self, lane: LaneId);
-
-    /// [`post`](Self::post), and then [`ring`](Self::ring) if that worked. A driver that can do the two
-    /// faster together overrides this.
-    #[inline(always)]
-    fn post_and_ring(
-        &mut self,
-        lane: LaneId,
-        work: Work<'_, M>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        self.post(lane, work, fenced).map(|()| self.ring(lane))
-    }
-
-    /// Posts one unit of work that has the NIC beside a device read `byte`, after the lane's earlier
-    /// work. PCIe keeps a read behind writes only along the same path, so nothing less proves that
-    /// those have reached the device. The default suits a rail that has no such path.
-    fn post_device_probe(&mut self, lane: LaneId, _byte: DeviceByte) -> Result<(), Refusal> {
-        self.post(lane, Work::Probe, false)
-    }
-
-    /// Whether [`perform`](Self::perform) is worth a try. The answer never changes.
-    #[inline(always)]
-    fn is_instant(&self) -> bool {
-        false
-    }
-
-    /// Does native work before it returns, with no event, and gives what an atomic found, or else 0.
-    /// The core asks only while `lane` has no unfinished work. After `None` nothing has changed, and
-    /// the work is [posted](Self::post) as usual.
-    #[inline(always)]
-    fn perform(&mut self, _lane: LaneId, _work: Work<'_, M>) -> Option<u64> {
-        None
-    }
+    /// The send queue of `lane`, unless that is not open. The core finds it once for a whole burst.
+    fn queue(&mut self, lane: LaneId) -> Option<Self::Queue<'_>>
+    where
+        Self: Sized;
 
     /// The next thing that happened on any lane. A rail with no open lane may go unpolled.
     fn poll(&mut self) -> Option<Event>;
@@ -128,6 +90,22 @@ pub trait Driver<M> {
     fn allows_cancelling(&self) -> bool {
         true
     }
+}
+
+/// The send queue of one lane. Dropping it, or forgetting it, loses nothing: work that has not been
+/// rung is rung through a later one.
+pub trait Queue<M> {
+    /// Reserves room for `work` and writes it there, or changes nothing and says why.
+    ///
+    /// The work need not start before [`ring`](Self::ring). A lane with no unfinished work has room
+    /// sooner or later, whatever other lanes do.
+    fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal>;
+
+    /// Starts all that has been posted on the lane. Does nothing if that is nothing.
+    ///
+    /// All of it is reported as it finishes, with no need for more to be posted. One
+    /// [`Event::Finished`] may count many units, but an atomic is always the last of its count.
+    fn ring(&mut self);
 }
 
 /// The slow side of a rail: lanes are opened, connected and closed, in that order.

@@ -41,6 +41,10 @@ pub enum Work<'a, M> {
     /// Reads a word that the peer's driver has set aside for the purpose. When that has finished,
     /// the lane's earlier writes are in the peer's memory.
     Probe,
+    /// Has the NIC beside a device read a byte of it, after the lane's earlier work. PCIe keeps a read
+    /// behind writes only along the same path, so nothing less proves that those have reached the
+    /// device. A rail that has no such path treats it as a [`Probe`](Self::Probe).
+    DeviceProbe(DeviceByte),
     /// Sends a message.
     Send {
         /// At most [`HEADER_BYTES_MAX`](super::HEADER_BYTES_MAX) bytes, copied during the call.
@@ -116,6 +120,30 @@ impl<M: Memory> Payload<'_, M> {
         }
         Ok(())
     }
+}
+
+flags! {
+    /// How a unit of work is posted.
+    pub struct Mode: u8 {
+        /// It starts only when the lane's earlier reads and atomics have finished, and a write also keeps
+        /// [`FENCED_WRITE_AFTER_WRITE`](super::Ordered::FENCED_WRITE_AFTER_WRITE) if that is stated. Only
+        /// a driver that states [`FENCE_BIT`](super::Ordered::FENCE_BIT) gets this.
+        const FENCED = 1;
+        /// It may be [finished](Posted::Finished) within the call. Only native work on a lane with no
+        /// unfinished work gets this, and a driver is free to ignore it.
+        const MAY_FINISH = 1 << 1;
+    }
+}
+
+/// What has become of work that a driver has taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Posted {
+    /// An event will tell of it.
+    Pending,
+    /// It has finished, as [`Mode::MAY_FINISH`] allows, and no event counts it. The value is what an
+    /// atomic found, and else 0.
+    Finished(u64),
 }
 
 /// Why work was not posted.

@@ -19,7 +19,7 @@ struct Claim {
 }
 
 #[derive(Debug)]
-pub(crate) struct Ledger {
+pub(super) struct Ledger {
     /// The serial number of the newest flush, until it has ended.
     newest_flush: Option<Sequence>,
     /// That of the newest sweep, until all that is before it has ended.
@@ -56,17 +56,6 @@ impl Ledger {
     /// Whether a flush has been submitted after every request before `serial`.
     pub fn covers(&self, serial: Sequence) -> bool {
         self.uncovered == serial
-    }
-
-    /// Whether no flush has a failure to report.
-    pub const fn is_clean(&self) -> bool {
-        self.claimed.is_none() && self.unclaimed.is_none()
-    }
-
-    /// Notes a flush of the fast path. It [begins](Self::begin_flush) only if it is spilled.
-    #[inline(always)]
-    pub const fn cover(&mut self, serial: Sequence) {
-        self.uncovered = serial.next();
     }
 
     pub const fn unclaimed(&self) -> Option<Failure> {
@@ -120,10 +109,10 @@ impl Ledger {
         self.newest_sweep = None;
     }
 
-    /// Passes over requests that the core has made for work before them, and that need no flush.
-    pub fn pass_over(&mut self, first: Sequence, count: u32) {
-        if self.covers(first) {
-            self.uncovered = first.plus(count);
+    /// Passes over a nested flush, which is no work that a flush must cover.
+    pub fn begin_nested(&mut self, serial: Sequence) {
+        if self.covers(serial) {
+            self.uncovered = serial.next();
         }
     }
 
@@ -138,6 +127,7 @@ impl Ledger {
     }
 
     /// Returns the failure that an ending flush must report. Flushes end in order.
+    #[inline]
     pub fn end_flush(&mut self, serial: Sequence) -> Option<Failure> {
         self.newest_flush.take_if(|flush| *flush == serial);
         let claim = self.claimed.filter(|claim| claim.first.is_before(serial))?;

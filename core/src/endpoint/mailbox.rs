@@ -108,6 +108,7 @@ impl<'a> Outbox<'a> {
     }
 
     /// The next letter to post, if no request will: it is due again, or has been withdrawn.
+    #[inline]
     pub fn due(&self) -> Option<Sequence> {
         let is_withdrawn = || self.sent != self.written && self.letter(self.sent).length.is_none();
         (self.sent != self.released || is_withdrawn()).then_some(self.sent)
@@ -226,6 +227,7 @@ impl<'a> Inbox<'a> {
         self.skip_withdrawn();
     }
 
+    #[inline]
     pub fn has_unread(&self) -> bool {
         self.read != self.expected
     }
@@ -244,6 +246,7 @@ impl<'a> Inbox<'a> {
         self.letters[place(self.letters, number)].text().unwrap_or_default()
     }
 
+    #[inline]
     pub fn credit_owed(&self) -> Option<Sequence> {
         self.is_credit_owed.then_some(self.read)
     }

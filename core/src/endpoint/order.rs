@@ -1,42 +1,30 @@
-//! Which requests of an endpoint may start: the rules of fences.
+//! Which work of an endpoint may start: the rules of fences.
 //!
-//! Fences cut an endpoint's requests into *epochs*. A request is *admitted* to the lanes when all
-//! work of earlier epochs is visible, or when it can *ride*: follow that work on the endpoint's one
-//! lane, which then keeps the order. Otherwise it is parked.
+//! Fences cut an endpoint's work into *epochs*. Work is *admitted* to the lanes when all work of
+//! earlier epochs is visible, or when it can *ride*: follow that work on the endpoint's one lane,
+//! which then keeps the order. Otherwise it is parked.
 
 use crate::collections::Sequence;
-
-/// Stands for one admitted request that limits what may ride. The request holds it from admission
-/// to its end, through nested work and retries.
-#[derive(Debug)]
-#[must_use]
-pub(crate) struct Token(Hold);
+use crate::request::{Flags, Stamp};
 
 #[derive(Debug)]
-enum Hold {
-    /// No lane keeps it in order: it is a batch, or software, staged or rendezvous work. Nothing rides.
-    Unordered,
-    /// It is a notification that rides behind unfinished work. If the lane is lost it cannot be sent
-    /// again, and the peer may have dropped it unread, so nothing rides behind its next fence.
-    Letter,
-}
-
-#[derive(Debug)]
-pub(crate) struct Order {
-    /// The serial number of the next request.
-    serial: Sequence,
-    /// The epoch of the next request.
-    current: Sequence,
-    /// The epoch of the last request that was taken on.
-    latest: Sequence,
-    /// The epoch of the last request that was admitted.
+pub(super) struct Order {
+    /// That of the next work.
+    next: Stamp,
+    /// Whether any work has been taken on in that epoch.
+    is_joined: bool,
+    /// The epoch of the last work that was admitted.
     admitted: Sequence,
     /// The earliest epoch with a failure that the application has not acknowledged.
     broken: Option<Sequence>,
-    /// Admitted requests that have not ended.
+    /// Admitted requests and silent units that have not ended.
     active: u32,
-    /// The tokens that are out, of each kind.
+    /// Those of them that no lane keeps in order: batches, and software, staged or rendezvous work.
+    /// Nothing rides while there are any. A request counts from its admission to its end, so there is
+    /// no moment, between retries or during nested work, at which a fence could miss it.
     unordered: u32,
+    /// Those that are notifications and ride. If the lane is lost, one cannot be sent again, and the
+    /// peer may have dropped it unread, so nothing rides behind its next fence.
     letters: u32,
     /// Whether work before the admitted epoch may not be visible yet.
     is_riding: bool,
@@ -47,9 +35,8 @@ pub(crate) struct Order {
 impl Order {
     pub const fn new(start: Sequence) -> Self {
         Self {
-            serial: start,
-            current: start,
-            latest: start,
+            next: Stamp { serial: start, epoch: start },
+            is_joined: true,
             admitted: start,
             broken: None,
             active: 0,
@@ -63,38 +50,42 @@ impl Order {
     /// Fences with nothing between them are one, so live epochs are never far apart.
     #[inline(always)]
     pub const fn fence(&mut self) {
-        self.current = self.latest.next();
+        self.next.epoch = self.next.epoch.plus(self.is_joined as u32);
+        self.is_joined = false;
     }
 
-    /// The epoch that the next request joins.
+    /// The epoch that the next work joins.
     #[inline(always)]
     pub const fn current(&self) -> Sequence {
-        self.current
+        self.next.epoch
     }
 
-    /// The epoch of the last request that was taken on.
+    /// The epoch of the last work that was taken on.
     pub const fn latest(&self) -> Sequence {
-        self.latest
-    }
-
-    /// The serial number of the next request.
-    pub const fn serial(&self) -> Sequence {
-        self.serial
+        self.next.epoch.plus(if self.is_joined { 0 } else { u32::MAX })
     }
 
     #[inline(always)]
-    pub const fn next_serial(&mut self) -> Sequence {
-        self.serial.advance()
+    pub const fn next_stamp(&self) -> Stamp {
+        self.next
     }
 
-    /// Takes on a request in the current epoch.
+    /// Gives that stamp away.
+    #[inline(always)]
+    pub const fn take_stamp(&mut self) -> Stamp {
+        let stamp = self.next;
+        self.next.serial.advance();
+        stamp
+    }
+
+    /// Takes on work in the current epoch.
     #[inline(always)]
     pub const fn join(&mut self) {
-        self.latest = self.current;
+        self.is_joined = true;
     }
 
-    /// Whether a request of `epoch`, with nothing parked before it, may start now. `is_calm` says
-    /// that every finished write is visible.
+    /// Whether work of `epoch`, with nothing parked before it, may start now. `is_calm` says that
+    /// every finished write is visible.
     #[inline(always)]
     pub fn clears(
         &mut self,
@@ -102,12 +93,17 @@ impl Order {
         can_ride: impl FnOnce() -> bool,
         is_calm: impl FnOnce() -> bool,
     ) -> bool {
-        if epoch == self.admitted && !self.is_riding {
+        let is_admitted = epoch.0 == self.admitted.0;
+        if is_admitted && !self.is_riding {
             return true;
         }
         if self.active == 0 && is_calm() {
             (self.is_riding, self.has_relaxed) = (false, false);
-        } else if self.lets_ride(epoch == self.admitted) && can_ride() {
+        } else if self.unordered == 0
+            && !self.has_relaxed
+            && (is_admitted || self.letters == 0)
+            && can_ride()
+        {
             self.is_riding = true;
         } else {
             return false;
@@ -116,67 +112,57 @@ impl Order {
         true
     }
 
-    /// Counts a request as admitted.
+    /// Notes that work which has cleared its fence writes relaxed memory, or reaches a device's.
     #[inline(always)]
-    pub fn enter(&mut self, is_native: bool, is_relaxed: bool) -> Option<Token> {
-        self.active += 1;
-        self.has_relaxed |= is_relaxed;
-        (!is_native).then(|| {
-            self.unordered += 1;
-            Token(Hold::Unordered)
-        })
+    pub const fn note_relaxed(&mut self) {
+        self.has_relaxed = true;
     }
 
-    /// Numbers and admits `count` slices of a batch.
-    pub const fn enter_native(&mut self, count: u32) {
-        self.serial = self.serial.plus(count);
-        self.active += count;
-    }
-
-    /// Counts a notification as admitted.
-    pub fn enter_letter(&mut self) -> Option<Token> {
-        let is_riding = self.is_riding && self.active > 0;
-        self.active += 1;
-        self.letters += u32::from(is_riding);
-        is_riding.then_some(Token(Hold::Letter))
-    }
-
-    pub const fn is_riding(&self) -> bool {
-        self.is_riding
-    }
-
-    /// Whether every admitted request is native, and none is a batch.
-    pub const fn is_native(&self) -> bool {
-        self.unordered == 0
-    }
-
-    /// Whether the unfinished work lets native work ride, in the admitted epoch or in a later one.
-    pub const fn lets_ride(&self, is_same_epoch: bool) -> bool {
-        self.unordered == 0 && !self.has_relaxed && (is_same_epoch || self.letters == 0)
-    }
-
-    /// Admits the current epoch behind work that [lets it ride](Self::lets_ride).
+    /// Counts native work as admitted.
     #[inline(always)]
-    pub const fn ride(&mut self) {
-        (self.admitted, self.is_riding) = (self.current, true);
+    pub const fn enter_native(&mut self) {
+        self.active += 1;
+    }
+
+    /// Counts other work as admitted. Its request keeps the flags until it [leaves](Self::leave).
+    #[must_use]
+    pub const fn enter_unordered(&mut self) -> Flags {
+        (self.active, self.unordered) = (self.active + 1, self.unordered + 1);
+        Flags::UNORDERED
+    }
+
+    /// The same for a notification.
+    #[must_use]
+    pub const fn enter_letter(&mut self) -> Flags {
+        let rides = self.is_riding && self.active > 0;
+        (self.active, self.letters) = (self.active + 1, self.letters + rides as u32);
+        if rides { Flags::RIDING_LETTER } else { Flags::empty() }
     }
 
     /// Counts an admitted request as ended.
     #[inline(always)]
-    pub const fn leave(&mut self, token: Option<Token>) {
+    pub const fn leave(&mut self, flags: Flags) {
         self.active -= 1;
-        match token {
-            None => {}
-            Some(Token(Hold::Unordered)) => self.unordered -= 1,
-            Some(Token(Hold::Letter)) => self.letters -= 1,
-        }
+        self.unordered -= flags.contains(Flags::UNORDERED) as u32;
+        self.letters -= flags.contains(Flags::RIDING_LETTER) as u32;
     }
 
-    /// Counts admitted requests that hold no token as ended.
+    #[inline(always)]
     pub const fn leave_native(&mut self, count: u32) {
         self.active -= count;
     }
 
+    #[inline(always)]
+    pub const fn is_riding(&self) -> bool {
+        self.is_riding
+    }
+
+    /// Whether all admitted work is native, and none is a batch.
+    pub const fn is_native(&self) -> bool {
+        self.unordered == 0
+    }
+
+    #[inline(always)]
     pub const fn is_idle(&self) -> bool {
         self.active == 0
     }
@@ -190,18 +176,13 @@ impl Order {
         is_news
     }
 
+    #[inline]
     pub fn is_broken(&self, epoch: Sequence) -> bool {
         self.broken.is_some_and(|broken| broken.is_before(epoch))
     }
 
-    /// Whether new native work may start with no further check. `can_ride` is true of all of it.
-    pub fn is_open(&self, can_ride: bool) -> bool {
-        !self.is_broken(self.current)
-            && self.current == self.admitted
-            && (can_ride || !self.is_riding)
-    }
-
     /// Whether no fence would be broken.
+    #[inline(always)]
     pub const fn is_whole(&self) -> bool {
         self.broken.is_none()
     }

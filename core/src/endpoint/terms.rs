@@ -6,7 +6,7 @@ use crate::config::RAILS_MAX;
 use crate::driver::{Fabric, Native, PAYLOAD_BYTES_MIN, Reach};
 use crate::error::Reason;
 use crate::wire::{Greeting, RailOffer};
-pub(crate) use pairing::Pairs;
+pub(super) use pairing::Pairs;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {

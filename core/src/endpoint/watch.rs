@@ -21,7 +21,7 @@ pub(crate) struct Watch {
     /// Whether a ping is to be sent. At most one is unanswered, so a pong answers the last.
     owes_ping: bool,
     awaits_pong: bool,
-    pub owes_pong: bool,
+    owes_pong: bool,
     /// The pings that have been answered.
     pongs: u64,
 }
@@ -40,6 +40,10 @@ impl Watch {
     /// The peer's core has said something.
     pub const fn hear(&mut self) {
         self.silent_ticks = 0;
+    }
+
+    pub const fn hear_ping(&mut self) {
+        self.owes_pong = true;
     }
 
     pub fn hear_pong(&mut self) {

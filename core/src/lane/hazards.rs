@@ -1,99 +1,108 @@
 //! When work that follows a fence on the same lane needs the hardware's fence bit.
 //!
-//! A lane lets work overtake a read or an atomic. Whether a write may overtake a write is the
-//! [endpoint's](crate::endpoint::Endpoint::fences_writes) concern.
+//! A lane lets work overtake a read or an atomic, and may let a write overtake a write.
 
+use super::units::Units;
 use crate::collections::Sequence;
 use crate::driver::Ordered;
+use crate::region::Kind;
 
 flags! {
     /// The rows and columns of a lane's ordering table.
     pub(crate) struct Class: u8 {
-        const WRITE = Ordered::WRITE_AFTER_WRITE.bits();
-        const READ = Ordered::READ_AFTER_WRITE.bits();
-        const ATOMIC = Ordered::ATOMIC_AFTER_WRITE.bits();
+        const WRITE = 1;
+        const READ = 1 << 1;
+        const ATOMIC = 1 << 2;
     }
 }
 
 impl Class {
-    /// Whether a lane can keep work of these classes behind anything, given the fence bit.
     #[inline(always)]
-    pub fn can_follow(self, ordered: Ordered) -> bool {
-        let mut needed = Ordered::from_bits_retain(self.bits()) | Ordered::FENCE_BIT;
-        if ordered.contains(Ordered::FENCED_WRITE_AFTER_WRITE) {
-            needed.remove(Ordered::WRITE_AFTER_WRITE);
+    pub const fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Put => Self::WRITE,
+            Kind::Get => Self::READ,
+            Kind::FetchAdd | Kind::CompareSwap => Self::ATOMIC,
         }
-        ordered.contains(needed)
+    }
+
+    /// Those that a lane can keep behind any work, given the fence bit.
+    pub fn following(ordered: Ordered) -> Self {
+        let mut classes = Self::empty();
+        let writes = Ordered::WRITE_AFTER_WRITE | Ordered::FENCED_WRITE_AFTER_WRITE;
+        classes.set(Self::WRITE, ordered.intersects(writes));
+        classes.set(Self::READ, ordered.contains(Ordered::READ_AFTER_WRITE));
+        classes.set(Self::ATOMIC, ordered.contains(Ordered::ATOMIC_AFTER_WRITE));
+        if ordered.contains(Ordered::FENCE_BIT) { classes } else { Self::empty() }
     }
 }
 
-/// The reads and atomics that may be unfinished on one lane.
+/// What work could overtake, of that from before its fence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hazard {
+    None,
+    Write,
+    /// A read or an atomic, which may also have yet to fill the work's source.
+    Response,
+}
+
+/// The number of the unit after the last read or atomic, and after the last atomic.
+#[derive(Clone, Copy)]
+struct Ends {
+    responses: Sequence,
+    atomics: Sequence,
+}
+
 pub(super) struct Hazards {
-    epoch: Sequence,
-    /// Those of that epoch, and the number of the unit after the last of them.
-    recent: Class,
-    recent_end: Sequence,
-    /// Those of earlier epochs, likewise.
-    earlier: Class,
-    earlier_end: Sequence,
+    /// The epoch of the last work that rode, and the number of its first unit.
+    epoch: Option<Sequence>,
+    start: Sequence,
+    /// Those of the work before that epoch, and of all work.
+    earlier: Ends,
+    latest: Ends,
 }
 
 impl Hazards {
-    pub const NONE: Self = Self {
-        epoch: Sequence(0),
-        recent: Class::empty(),
-        recent_end: Sequence(0),
-        earlier: Class::empty(),
-        earlier_end: Sequence(0),
-    };
-
-    #[inline(always)]
-    pub fn is_any(&self) -> bool {
-        !(self.recent | self.earlier).is_empty()
+    /// Those of a lane whose next unit has number `start`.
+    pub const fn new(start: Sequence) -> Self {
+        let ends = Ends { responses: start, atomics: start };
+        Self { epoch: None, start, earlier: ends, latest: ends }
     }
 
-    /// The lane has `count` unfinished units, from number `head`.
+    /// Notes a read whose unit comes before number `end`.
     #[inline(always)]
-    pub fn must_fence(
+    pub const fn note_read(&mut self, end: Sequence) {
+        self.latest.responses = end;
+    }
+
+    #[inline(always)]
+    pub const fn note_atomic(&mut self, end: Sequence) {
+        self.latest = Ends { responses: end, atomics: end };
+    }
+
+    /// Ask before posting any work that rides. Epochs come in order.
+    #[cfg_attr(for_speed, inline(always))]
+    pub fn find(
         &mut self,
         class: Class,
         epoch: Sequence,
         ordered: Ordered,
-        head: Sequence,
-        count: u32,
-    ) -> bool {
-        if !self.is_any() {
-            if class != Class::WRITE {
-                self.epoch = epoch;
-            }
-            return false;
+        units: &Units,
+    ) -> Hazard {
+        if self.epoch != Some(epoch) {
+            (self.epoch, self.start, self.earlier) = (Some(epoch), units.tail(), self.latest);
         }
-        self.age(epoch, head, count);
+        if !units.has_before(self.start) {
+            return Hazard::None;
+        }
         let follows_reads = class == Class::READ && ordered.contains(Ordered::READ_AFTER_READ);
-        self.earlier.intersects(if follows_reads { Class::ATOMIC } else { Class::all() })
-    }
-
-    #[inline(always)]
-    pub fn note(&mut self, class: Class, end: Sequence) {
-        if class != Class::WRITE {
-            self.recent |= class;
-            self.recent_end = end;
+        let Ends { responses, atomics } = self.earlier;
+        if units.has_before(if follows_reads { atomics } else { responses }) {
+            Hazard::Response
+        } else if class == Class::WRITE && !ordered.contains(Ordered::WRITE_AFTER_WRITE) {
+            Hazard::Write
+        } else {
+            Hazard::None
         }
-    }
-
-    /// Moves on to `epoch`, and forgets what has finished.
-    fn age(&mut self, epoch: Sequence, head: Sequence, count: u32) {
-        let is_unfinished = |end: Sequence| (1..=count).contains(&end.since(head));
-        if !is_unfinished(self.earlier_end) {
-            self.earlier = Class::empty();
-        }
-        if !is_unfinished(self.recent_end) {
-            self.recent = Class::empty();
-        }
-        if epoch != self.epoch && !self.recent.is_empty() {
-            self.earlier |= core::mem::take(&mut self.recent);
-            self.earlier_end = self.recent_end;
-        }
-        self.epoch = epoch;
     }
 }

@@ -114,11 +114,6 @@ impl Link {
         self.strikes
     }
 
-    /// Whether nothing is held against it.
-    pub const fn is_sound(&self) -> bool {
-        self.strikes == 0 && self.setbacks == 0
-    }
-
     pub const fn keeps_losing_work(&self) -> bool {
         self.setbacks > 1
     }

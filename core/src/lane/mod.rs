@@ -1,57 +1,66 @@
 //! One ordered queue to a peer, as the core keeps track of it.
 
+mod burst;
 mod device_writes;
 mod hazards;
 mod link;
 mod meter;
-mod records;
+mod post;
 pub(crate) mod table;
+mod unit;
+mod units;
 
-pub(crate) use hazards::Class;
+pub(crate) use burst::{Burst, Cuts};
+pub(crate) use hazards::{Class, Hazard};
 pub(crate) use link::{Duty, Link, Trouble};
-pub(crate) use records::{Awaited, Owed, Posted, Role, Task};
+pub(crate) use unit::{Identity, Owner, Role, Unit};
+pub(crate) use units::Units;
 
-use crate::collections::{Ring, Sequence};
+use crate::collections::{List, Sequence};
 use crate::counters::Traffic;
-use crate::driver::{Driver, LaneId, Ordered, Refusal, Work};
+use crate::driver::{LaneId, Ordered};
+use crate::index::{EndpointIndex, RequestIndex};
 use device_writes::DeviceWrites;
 use hazards::Hazards;
 use meter::Meter;
 
+/// Its public fields each keep their own invariant.
 pub(crate) struct Lane<'a> {
-    pub id: LaneId,
-    /// The endpoint that it belongs to.
-    pub owner: Option<u16>,
-    pub rail: u16,
-    pub peer_rail: u16,
+    id: LaneId,
+    owner: Option<EndpointIndex>,
+    rail: u16,
+    peer_rail: u16,
     /// The driver's unfinished work, unit for unit.
-    pub posted: Ring<'a, Posted>,
+    pub posted: Units<'a>,
     /// Software work that the peer has not acknowledged.
-    pub awaited: Ring<'a, Awaited>,
-    /// The peer's software work that has not been acknowledged.
-    pub owed: Ring<'a, Owed>,
+    pub awaited: Units<'a>,
+    /// Its endpoint's admitted requests that only this lane and some later ones suit.
+    pub ready: List<RequestIndex>,
     pub link: Link,
     pub meter: Meter,
     pub traffic: Traffic,
-    pub device_writes: DeviceWrites,
+    device_writes: DeviceWrites,
     hazards: Hazards,
+    /// Whether it has carried writes since its last probe, which the peer may not see yet.
+    is_dirty: bool,
+    /// Whether it has work for which the doorbell has not been rung.
+    is_unrung: bool,
+    /// Whether the driver has refused work while it had none, so that no event will tell of room.
+    is_balking: bool,
     /// The oldest unfinished unit at the last tick, and for how many ticks it has been that.
     oldest: Sequence,
     still_ticks: u8,
-    /// Whether the driver has refused work while it had none, so that no event will tell of room.
-    is_balking: bool,
 }
 
 impl<'a> Lane<'a> {
     pub const fn vacant() -> Self {
-        Self::new(LaneId(0), &mut [], &mut [], &mut [], Sequence(0))
+        Self::new(LaneId(0), &mut [], &mut [], Sequence(0))
     }
 
     pub const fn new(
         id: LaneId,
-        posted: &'a mut [Posted],
-        awaited: &'a mut [Awaited],
-        owed: &'a mut [Owed],
+        posted: &'a mut [Unit],
+        awaited: &'a mut [Unit],
         start: Sequence,
     ) -> Self {
         Self {
@@ -59,18 +68,71 @@ impl<'a> Lane<'a> {
             owner: None,
             rail: 0,
             peer_rail: 0,
-            posted: Ring::new(posted, start),
-            awaited: Ring::new(awaited, start),
-            owed: Ring::new(owed, start),
+            posted: Units::new(posted, start),
+            awaited: Units::new(awaited, start),
+            ready: List::EMPTY,
             link: Link::unused(),
             meter: Meter::NEW,
             traffic: Traffic::NONE,
             device_writes: DeviceWrites::new(),
-            hazards: Hazards::NONE,
+            hazards: Hazards::new(start),
+            is_dirty: false,
+            is_unrung: false,
+            is_balking: false,
             oldest: start,
             still_ticks: 0,
-            is_balking: false,
         }
+    }
+
+    #[inline(always)]
+    pub const fn id(&self) -> LaneId {
+        self.id
+    }
+
+    /// The endpoint that it belongs to.
+    #[inline(always)]
+    pub const fn owner(&self) -> Option<EndpointIndex> {
+        self.owner
+    }
+
+    #[inline(always)]
+    pub const fn rail(&self) -> u16 {
+        self.rail
+    }
+
+    pub const fn peer_rail(&self) -> u16 {
+        self.peer_rail
+    }
+
+    #[inline(always)]
+    pub const fn is_dirty(&self) -> bool {
+        self.is_dirty
+    }
+
+    /// Whether any of this side's work, or a probe, is in flight.
+    #[inline(always)]
+    pub const fn is_busy(&self) -> bool {
+        !self.posted.is_empty() || !self.awaited.is_empty()
+    }
+
+    /// Its units, lost or in flight.
+    pub fn units(&self) -> impl Iterator<Item = Unit> {
+        self.posted.all().chain(self.awaited.all())
+    }
+
+    /// Its two rings, the one of software work first.
+    pub const fn rings(&mut self) -> [&mut Units<'a>; 2] {
+        [&mut self.awaited, &mut self.posted]
+    }
+
+    /// Begins its first generation, between these two rails.
+    pub fn begin(&mut self, rail: u16, peer_rail: u16) {
+        (self.rail, self.peer_rail, self.link) = (rail, peer_rail, Link::new());
+    }
+
+    /// Has it probed for a write outside a burst, or in the place of a lane that was retired.
+    pub const fn note_write(&mut self) {
+        self.is_dirty = true;
     }
 
     /// Counts a tick. Returns for how many the driver has had work and has finished none.
@@ -85,94 +147,10 @@ impl<'a> Lane<'a> {
         self.still_ticks
     }
 
-    /// Whether any work could need the fence bit.
+    /// What riding work of this class and epoch could overtake. Ask just before posting it.
     #[inline(always)]
-    pub fn has_hazards(&self) -> bool {
-        self.hazards.is_any()
-    }
-
-    /// Whether work of this class and epoch needs the fence bit. Ask just before posting it,
-    /// with the number of units before it in the endpoint's log.
-    #[inline(always)]
-    pub fn must_fence(
-        &mut self,
-        class: Class,
-        epoch: Sequence,
-        ordered: Ordered,
-        logged: u32,
-    ) -> bool {
-        self.hazards.must_fence(
-            class,
-            epoch,
-            ordered,
-            self.posted.head(),
-            self.posted.len() + logged,
-        )
-    }
-
-    pub fn post<M>(
-        &mut self,
-        rails: &mut [impl Driver<M>],
-        work: Work<'_, M>,
-        fenced: bool,
-        record: Posted,
-    ) -> Result<(), Refusal> {
-        self.post_inlined(rails, work, fenced, record)
-    }
-
-    /// For a caller whose kind of work is fixed, which gets only the driver's code for that kind.
-    #[inline(always)]
-    pub fn post_inlined<M>(
-        &mut self,
-        rails: &mut [impl Driver<M>],
-        work: Work<'_, M>,
-        fenced: bool,
-        record: Posted,
-    ) -> Result<(), Refusal> {
-        if self.posted.is_full() {
-            return Err(Refusal::Full);
-        }
-        self.offer(rails, work, fenced)
-            .inspect_err(|_| self.is_balking = self.posted.is_empty())?;
-        self.posted.push(record);
-        Ok(())
-    }
-
-    /// Hands work to the driver, and keeps no record. Firmware has the driver's code only here.
-    #[cfg_attr(feature = "fast-path", inline(always))]
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
-    pub fn offer<M>(
-        &self,
-        rails: &mut [impl Driver<M>],
-        work: Work<'_, M>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        rails[usize::from(self.rail)].post(self.id, work, fenced)
-    }
-
-    /// Posts a read of one region of device memory that it has written, if there is one.
-    pub fn probe_device<M>(&mut self, rails: &mut [impl Driver<M>]) -> Result<(), Refusal> {
-        let Some(byte) = self.device_writes.newest() else { return Ok(()) };
-        let rail = &mut rails[usize::from(self.rail)];
-        if self.posted.is_full() || rail.post_device_probe(self.id, byte).is_err() {
-            self.is_balking = self.posted.is_empty();
-            return Err(Refusal::Full);
-        }
-        self.posted.push(Posted::OTHER);
-        self.device_writes.forget_newest();
-        Ok(())
-    }
-
-    /// Notes that the work just posted was the application's, of this class. `logged` is the
-    /// length of the endpoint's log.
-    #[inline(always)]
-    pub fn note(&mut self, class: Class, logged: u32) {
-        self.hazards.note(class, self.posted.tail().plus(logged));
-    }
-
-    #[inline(always)]
-    pub fn ring<M>(&mut self, rails: &mut [impl Driver<M>]) {
-        rails[usize::from(self.rail)].ring(self.id);
+    pub fn hazard(&mut self, class: Class, epoch: Sequence, ordered: Ordered) -> Hazard {
+        self.hazards.find(class, epoch, ordered, &self.posted)
     }
 
     /// Whether work was refused since the last call that only trying again will get posted.
@@ -180,22 +158,11 @@ impl<'a> Lane<'a> {
         core::mem::replace(&mut self.is_balking, false)
     }
 
-    /// Whether any of this side's work, or a probe, is unfinished.
-    pub const fn is_busy(&self) -> bool {
-        !self.posted.is_empty() || !self.awaited.is_empty()
-    }
-
-    /// The request of each unfinished piece.
-    pub fn requests(&self) -> impl Iterator<Item = u32> {
-        let awaited = self.awaited.iter().filter_map(|awaited| awaited.request);
-        self.posted.iter().filter_map(Posted::request).chain(awaited)
-    }
-
-    /// Forgets a generation whose queues have been emptied. Closing it has landed its writes, those
-    /// to devices too.
+    /// Forgets a generation that has nothing in flight. Closing it has landed its writes, those to
+    /// devices too.
     pub fn reset(&mut self) {
-        debug_assert!(self.meter.load_bytes() == 0);
-        (self.hazards, self.meter) = (Hazards::NONE, Meter::NEW);
-        self.device_writes = DeviceWrites::new();
+        debug_assert!(!self.is_busy() && self.meter.load_bytes() == 0);
+        (self.hazards, self.meter) = (Hazards::new(self.posted.tail()), Meter::NEW);
+        (self.device_writes, self.is_dirty, self.is_unrung) = (DeviceWrites::new(), false, false);
     }
 }

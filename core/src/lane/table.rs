@@ -1,10 +1,11 @@
 //! Dealing out the worker's lanes. Each endpoint has a run of neighbours.
 
 use super::Lane;
+use crate::index::EndpointIndex;
 use core::ops::Range;
 
 /// Gives `owner` the first free run of `wanted` lanes, or else the longest that there is.
-pub(crate) fn reserve(lanes: &mut [Lane], owner: u16, wanted: u16) -> Range<u16> {
+pub(crate) fn reserve(lanes: &mut [Lane], owner: EndpointIndex, wanted: u16) -> Range<u16> {
     let runs = lanes
         .chunk_by_mut(|one, next| one.owner == next.owner)
         .filter(|run| run[0].owner.is_none());
@@ -19,7 +20,9 @@ pub(crate) fn reserve(lanes: &mut [Lane], owner: u16, wanted: u16) -> Range<u16>
 /// Frees lanes that are closed and empty.
 pub(crate) fn release(lanes: &mut [Lane]) {
     for lane in lanes {
-        debug_assert!(lane.link.is_closed() && !lane.is_busy() && lane.owed.is_empty());
+        debug_assert!(
+            lane.link.is_closed() && lane.units().next().is_none() && lane.ready.is_empty()
+        );
         (lane.owner, lane.link) = (None, super::Link::unused());
     }
 }

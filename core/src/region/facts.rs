@@ -57,12 +57,10 @@ impl RegionInfo {
         atomics: AtomicDomain::Cpu,
     };
 
-    /// The end of a range, if it lies within the region. This is where claimed ranges become
-    /// checked ones.
+    /// The end of a range, if it lies within the region.
     #[inline(always)]
     pub(crate) fn end_of(&self, object: Object, offset: u64, length: u64) -> Result<u64, Error> {
-        let end = offset.checked_add(length).filter(|&end| end <= self.length);
-        end.ok_or(Error::OutOfBounds { object, offset, length, region_bytes: self.length })
+        end_within(object, self.length, offset, length)
     }
 
     /// Whether a NIC's writes to it may pass other writes, or be passed by them.
@@ -80,6 +78,23 @@ impl RegionInfo {
     #[inline(always)]
     pub(crate) const fn is_aligned(&self, offset: u64) -> bool {
         (self.address + offset).is_multiple_of(8)
+    }
+}
+
+/// The end of a range, if it lies within a region of `region_bytes`.
+#[inline(always)]
+pub(super) const fn end_within(
+    object: Object,
+    region_bytes: u64,
+    offset: u64,
+    length: u64,
+) -> Result<u64, Error> {
+    match offset.checked_add(length) {
+        Some(end) if end <= region_bytes => Ok(end),
+        _ => {
+            rare!();
+            Err(Error::OutOfBounds { object, offset, length, region_bytes })
+        }
     }
 }
 

@@ -37,25 +37,23 @@ impl Place {
         self.distance(0, other, 0) < other_length || other.distance(0, self, 0) < length
     }
 
-    /// Whether a copy between two ranges of `length` bytes would write bytes that it has yet to read.
-    /// One of a range onto itself changes nothing, and so would not.
-    pub(crate) const fn overlaps(self, offset: u64, other: Self, at: u64, length: u64) -> bool {
-        let distance = (self.distance(offset, other, at) as i64).unsigned_abs();
-        distance != 0 && distance < length
-    }
-
-    /// A quicker test, which also holds for a range and itself, and for one that ends where the
-    /// other starts.
-    #[inline(always)]
-    pub(crate) const fn may_overlap(self, offset: u64, other: Self, at: u64, length: u64) -> bool {
-        self.distance(offset, other, at).wrapping_add(length) < length.wrapping_mul(2)
-    }
-
     /// How far the byte at `offset` is past that of `other` at `at`, wrapping around.
     #[inline(always)]
     pub(crate) const fn distance(self, offset: u64, other: Self, at: u64) -> u64 {
         self.position.wrapping_add(offset).wrapping_sub(other.position).wrapping_sub(at)
     }
+}
+
+/// Whether a copy between two ranges of `length` bytes that start so far apart would write bytes that
+/// it has yet to read. One of a range onto itself changes nothing, and so would not.
+#[inline(always)]
+pub(super) const fn overlaps(distance: u64, length: u64) -> bool {
+    // One comparison settles it for ranges that do not even touch.
+    if distance.wrapping_add(length) >= length.wrapping_mul(2) {
+        return false;
+    }
+    rare!();
+    distance != 0 && (distance as i64).unsigned_abs() < length
 }
 
 #[cfg(test)]
@@ -70,8 +68,7 @@ mod tests {
                 let (first, second) = (5 + offset, 9 + at);
                 let expected =
                     first != second && first < second + length && second < first + length;
-                assert_eq!(one.overlaps(offset, other, at, length), expected);
-                assert!(!expected || one.may_overlap(offset, other, at, length));
+                assert_eq!(overlaps(one.distance(offset, other, at), length), expected);
             }
         }
     }

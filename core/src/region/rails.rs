@@ -29,6 +29,12 @@ impl RailSet {
         other.0 & !self.0 == 0
     }
 
+    #[inline(always)]
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
     pub fn iter(self) -> impl Iterator<Item = usize> {
         ones(self.0.into())
     }

@@ -1,60 +1,63 @@
 //! The slots of requests, and the queue of completions.
 
-use super::{Flags, Kind, Place, Request};
-use crate::collections::{List, Pool};
+use super::record::{Body, Flags, Request, Stage, Stamp};
+use crate::HAS_BATCHES;
+use crate::collections::{Handle, List, Pool};
+use crate::config::FLUSH_SLOTS;
 use crate::error::{Error, Failure, Object, Resource};
 use crate::id::RequestId;
+use crate::index::{EndpointIndex, RequestIndex};
 use crate::operation::Completion;
+use core::ops::{Index, IndexMut};
 
 /// Who asks for a slot, as the number of slots that it must leave. An application that has filled
 /// the pool with operations can still flush them, and a flush of the whole worker can still finish.
 #[derive(Clone, Copy)]
+#[repr(u32)]
 pub(crate) enum Reserve {
-    Operation = 2,
+    Operation = FLUSH_SLOTS,
     Flush = 1,
     Nested = 0,
 }
 
-/// The pool of requests, and the queue of those that have ended.
 pub(crate) struct Requests<'a> {
-    pub pool: Pool<'a, Request>,
-    ended: List,
-    /// The first slots are never free: batches use them.
-    kept: u32,
-    /// The fewest slots that have been free when silent work in a log finished.
-    fewest_free: u32,
+    pool: Pool<'a, Request, RequestIndex>,
+    ended: List<RequestIndex>,
+    /// So many of the first slots are never free. Each is the anchor of the batch with its number.
+    anchors: u32,
 }
 
 impl<'a> Requests<'a> {
-    /// The slots that a pool needs beyond those for the application's operations.
-    pub const RESERVE: usize = Reserve::Operation as usize;
+    pub fn new(mut pool: Pool<'a, Request, RequestIndex>, anchors: u32) -> Self {
+        (0..anchors).for_each(|_| _ = pool.claim());
+        Self { pool, ended: List::EMPTY, anchors }
+    }
 
-    pub fn new(mut pool: Pool<'a, Request>, kept: u32) -> Self {
-        (0..kept).for_each(|_| _ = pool.claim());
-        Self { fewest_free: pool.free(), pool, ended: List::EMPTY, kept }
+    /// The slots, for the queues that are threaded through them.
+    #[inline(always)]
+    pub const fn slots(&mut self) -> &mut Pool<'a, Request, RequestIndex> {
+        &mut self.pool
+    }
+
+    pub const fn free(&self) -> u32 {
+        self.pool.free()
+    }
+
+    /// See [`Pool::stamp`].
+    pub const fn stamp(&self) -> Handle {
+        self.pool.stamp()
     }
 
     /// The most slots that have been in use at once. One that has never been used is taken only when
-    /// no other is free, so only those that are promised need counting.
+    /// no other is free, so nothing needs counting.
     pub fn peak(&self) -> u32 {
-        let slots = self.kept..self.pool.capacity();
-        let promised = slots.len() as u32 - self.fewest_free.min(self.pool.free());
-        promised
-            .max(slots.take_while(|&index| self.pool[index].place != Place::Idle).count() as u32)
+        let slots = (self.anchors..self.pool.capacity()).map(RequestIndex);
+        slots.take_while(|&index| self[index].stage() != Stage::Idle).count() as u32
     }
 
-    /// Frees the slots that were promised to `count` silent units in a log.
     #[inline(always)]
-    pub fn redeem(&mut self, count: u32) {
-        if count > 0 {
-            self.fewest_free = self.fewest_free.min(self.pool.free());
-            self.pool.redeem(count);
-        }
-    }
-
-    /// Whether no slot is in use or promised, outside batches.
-    pub const fn is_idle(&self) -> bool {
-        self.pool.free() + self.kept == self.pool.capacity()
+    pub const fn is_anchor(&self, index: RequestIndex) -> bool {
+        HAS_BATCHES && index.0 < self.anchors
     }
 
     /// Whether any completion has not been taken.
@@ -64,20 +67,20 @@ impl<'a> Requests<'a> {
 
     /// The slot that the next request will get, if there is room for it.
     #[inline(always)]
-    pub const fn room(&self, reserve: Reserve) -> Result<u32, Error> {
-        if self.has_room(reserve) {
-            Ok(self.pool.next_index())
-        } else {
-            Err(Error::Full(Resource::Requests))
+    pub fn room(&self, reserve: Reserve) -> Result<RequestIndex, Error> {
+        if self.pool.free() <= reserve as u32 {
+            rare!();
+            return Err(Error::Full(Resource::Requests));
         }
+        Ok(self.pool.next_index())
     }
 
     #[inline(always)]
-    pub const fn has_room(&self, reserve: Reserve) -> bool {
-        self.pool.free() > reserve as u32
+    pub fn find(&self, id: RequestId) -> Result<RequestIndex, Error> {
+        self.pool.find(id.0).ok_or(Error::Stale(Object::Request))
     }
 
-    /// Those that have not ended, outside the logs. Looking through them when a region is taken away spares every
+    /// Those that have not ended. Looking through them when a region is taken away spares every
     /// operation the keeping of a count.
     pub fn pending(&self) -> impl Iterator<Item = &Request> {
         self.pool.used().filter(|request| request.is_pending())
@@ -86,64 +89,59 @@ impl<'a> Requests<'a> {
     /// Stores a request for which there is [`room`](Self::room).
     #[inline(always)]
     pub fn insert(&mut self, request: Request) -> RequestId {
-        let (handle, slot) = self.pool.claim().expect("there is room");
+        let (id, slot) = self.claim();
         *slot = request;
-        RequestId(handle)
+        id
     }
 
-    /// Takes a slot for a unit in the log of `endpoint`.
+    /// The same, for an operation that a lane has taken as one unit.
     #[inline(always)]
-    pub fn insert_logged(&mut self, endpoint: u16) -> Option<RequestId> {
-        let (handle, slot) = self.pool.claim()?;
-        (slot.place, slot.endpoint, slot.failure, slot.word) = (Place::Logged, endpoint, None, 0);
-        Some(RequestId(handle))
+    pub fn insert_in_flight(&mut self, endpoint: EndpointIndex, stamp: Stamp) -> RequestId {
+        let (id, slot) = self.claim();
+        slot.begin_in_flight(endpoint, stamp);
+        id
     }
 
-    /// Stores a request for which there is room, and which has succeeded already.
+    /// The same, for one that has succeeded already.
     #[inline(always)]
     pub fn insert_ended(&mut self, value: u64) -> RequestId {
-        let (handle, slot) = self.pool.claim().expect("there is room");
-        slot.failure = None;
-        self.announce(handle.index(), value);
-        RequestId(handle)
+        let (id, slot) = self.claim();
+        slot.begin_ended(value);
+        self.ended.push(&mut self.pool, RequestIndex(id.0.index()));
+        id
     }
 
-    /// Queues the request's completion, or frees it if it gets none.
-    pub fn end(&mut self, index: u32) {
-        let request = &self.pool[index];
-        if request.flags.contains(Flags::SILENT) {
+    #[inline(always)]
+    fn claim(&mut self) -> (RequestId, &mut Request) {
+        let Some((handle, slot)) = self.pool.claim() else { unreachable!("there is room") };
+        (RequestId(handle), slot)
+    }
+
+    /// Queues the completion of a request that is due, or frees it if it gets none.
+    #[inline(always)]
+    pub fn end(&mut self, index: RequestIndex) {
+        let request = &mut self.pool[index];
+        request.enter(Stage::Ended);
+        if request.flags().contains(Flags::SILENT) {
+            rare!();
             self.pool.release(index);
         } else {
-            self.announce(index, if request.kind.is_atomic() { request.word } else { 0 });
+            self.ended.push(&mut self.pool, index);
         }
-    }
-
-    /// Queues a request's completion, with the value that it has if it has succeeded.
-    #[inline(always)]
-    pub fn announce(&mut self, index: u32, value: u64) {
-        self.ended.push_with(&mut self.pool, index, |request| {
-            (request.place, request.word) = (Place::Ended, value)
-        });
-    }
-
-    /// The same for logged units that are no atomics.
-    #[inline(always)]
-    pub fn announce_all(&mut self, indices: impl Iterator<Item = u32>) {
-        self.ended.extend(&mut self.pool, indices, |request| request.place = Place::Ended);
     }
 
     /// Marks the failures of an endpoint whose completions have not been taken as acknowledged.
     /// Returns whether any was not, and was no cancel.
-    pub fn acknowledge_ended(&mut self, endpoint: u16) -> bool {
+    pub fn acknowledge_ended(&mut self, endpoint: EndpointIndex) -> bool {
         let (mut next, mut is_any) = (self.ended.first(), false);
         while let Some(index) = next {
             let request = &mut self.pool[index];
-            if request.failure.is_some_and(|failure| failure != Failure::Cancelled)
-                && request.kind != Kind::FlushAll
-                && request.endpoint == endpoint
+            if request.failure().is_some_and(|failure| failure != Failure::Cancelled)
+                && !matches!(request.body(), Body::FlushAll(_))
+                && request.endpoint() == endpoint
             {
-                is_any |= !request.flags.contains(Flags::ACKNOWLEDGED);
-                request.flags |= Flags::ACKNOWLEDGED;
+                is_any |= !request.flags().contains(Flags::ACKNOWLEDGED);
+                request.mark(Flags::ACKNOWLEDGED);
             }
             next = self.ended.after(&mut self.pool, index);
         }
@@ -158,19 +156,34 @@ impl<'a> Requests<'a> {
 
     #[inline]
     pub fn take(&mut self, id: RequestId) -> Result<Option<Completion>, Error> {
-        let index = self.pool.find(id.0).ok_or(Error::Stale(Object::Request))?;
-        Ok((self.pool[index].place == Place::Ended).then(|| {
-            self.ended.remove(&mut self.pool, index);
-            self.complete(index)
-        }))
+        let index = self.find(id)?;
+        if self.pool[index].stage() != Stage::Ended {
+            return Ok(None);
+        }
+        self.ended.remove(&mut self.pool, index);
+        Ok(Some(self.complete(index)))
     }
 
     #[inline(always)]
-    fn complete(&mut self, index: u32) -> Completion {
-        let request = &self.pool[index];
-        let result = request.failure.map_or(Ok(request.word), Err);
-        let completion = Completion { request: RequestId(self.pool.handle(index)), result };
+    fn complete(&mut self, index: RequestIndex) -> Completion {
+        let (request, result) = (RequestId(self.pool.handle(index)), self.pool[index].result());
         self.pool.release(index);
-        completion
+        Completion { request, result }
+    }
+}
+
+impl Index<RequestIndex> for Requests<'_> {
+    type Output = Request;
+
+    #[inline(always)]
+    fn index(&self, index: RequestIndex) -> &Request {
+        &self.pool[index]
+    }
+}
+
+impl IndexMut<RequestIndex> for Requests<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: RequestIndex) -> &mut Request {
+        &mut self.pool[index]
     }
 }

@@ -149,7 +149,7 @@ pub enum ControlMessage<R> {
 
 impl<'a> ControlMessage<RailOffers<'a>> {
     /// Reads a message that came from a peer.
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
         Some(match reader.get::<u8>()? {

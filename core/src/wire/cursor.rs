@@ -20,8 +20,8 @@ impl<'a> Reader<'a> {
     }
 
     /// An integer of up to 8 bytes.
-    #[cfg_attr(feature = "fast-path", inline(always))]
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     fn number(&mut self, length: usize) -> Option<u64> {
         let mut word = [0; 8];
         word[..length].copy_from_slice(self.bytes(length)?);
@@ -51,8 +51,8 @@ impl<'a> Writer<'a> {
         self
     }
 
-    #[cfg_attr(feature = "fast-path", inline(always))]
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     fn number(&mut self, value: u64, length: usize) {
         self.bytes(&value.to_le_bytes()[..length]);
     }

@@ -12,7 +12,7 @@ record!(Ticket { handle, secret });
 /// The part of a region that software work is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
-    /// The origin's request, which a reply names.
+    /// The origin's number for it, which a reply names.
     pub request: Handle,
     /// The target's region.
     pub region: Ticket,
@@ -59,7 +59,7 @@ pub enum Header {
     Probe,
     /// The result of the oldest software work on the lane, ahead of its completion header.
     Reply {
-        /// The origin's request.
+        /// The origin's number for it.
         request: Handle,
         /// How it went.
         status: Status,
@@ -81,7 +81,7 @@ pub enum Header {
 
 impl Header {
     /// Reads a header that came from a peer.
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
         Some(match reader.get::<u8>()? {

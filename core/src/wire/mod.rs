@@ -11,8 +11,3 @@ pub use completion::{CompletionFlags, CompletionHeader};
 pub use control::{ControlMessage, Greeting, LaneNews, RailOffer, RailOffers};
 pub use descriptor::Descriptor;
 pub use message::{Access, Direction, Header, Status};
-
-/// The oldest protocol version that is served.
-pub const VERSION_MIN: u8 = 1;
-/// The newest protocol version. It adds rendezvous, and the completion header's flags.
-pub const VERSION_MAX: u8 = 2;

@@ -1,13 +1,13 @@
 //! Giving a worker and its endpoints their bounce buffers.
 
 use super::Worker;
-use crate::bounce::Bounce;
-use crate::config::require;
+use super::tables::Step;
 use crate::driver::{Driver, Native};
-use crate::error::Error;
+use crate::error::{Error, require};
 use crate::id::{EndpointId, RegionId};
+use crate::lane::Lane;
 use crate::memory::{Memory, Rights};
-use crate::region::{RailSet, Regions};
+use crate::region::{Bounce, RailSet, Regions};
 
 /// Bounce buffers.
 impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
@@ -16,7 +16,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// needs to reach it, so let the rails grant no right to it.
     pub fn set_bounce(&mut self, region: RegionId, buffer_bytes: u32) -> Result<(), Error> {
         let shared = &mut self.tables.shared;
-        require(shared.bounce.buffer_bytes() == 0, "the worker has bounce buffers already")?;
+        require(self.tables.bounce.buffer_bytes() == 0, "the worker has bounce buffers already")?;
         let bounce = cut(&shared.regions, region, buffer_bytes)?;
         let is_keyed = |(rail, driver): (u16, &D)| {
             shared.regions.get(bounce.region()).has_key(rail)
@@ -24,7 +24,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         };
         require((0..).zip(&*shared.rails).all(is_keyed), PLAIN)?;
         shared.regions.set_holds_buffers(bounce.region(), true);
-        shared.bounce = bounce;
+        self.tables.bounce = bounce;
         Ok(())
     }
 
@@ -41,22 +41,23 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         incoming: RegionId,
     ) -> Result<(), Error> {
         let index = self.tables.find_open(endpoint)?;
-        self.tables.with_peer(index, |peer| {
-            let (regions, sets) = (&mut peer.shared.regions, &mut peer.endpoint.rendezvous);
+        self.tables.step(index, |Step { peer, emulation, .. }| {
+            let regions = &mut peer.shared.regions;
             require(
-                peer.endpoint.terms.rendezvous_bytes > 0 && sets[0].buffer_bytes() == 0,
+                peer.endpoint.terms().rendezvous_bytes > 0
+                    && !emulation.state.has_rendezvous_buffers(),
                 "the endpoint has no rendezvous, or has its buffers",
             )?;
-            let rails = RailSet::of(peer.lanes.iter().map(|lane| lane.rail));
+            let rails = RailSet::of(peer.lanes.iter().map(Lane::rail));
             let cut = |region, right| {
-                let set = cut(regions, region, peer.shared.bounce.buffer_bytes())?;
+                let set = cut(regions, region, emulation.bounce.buffer_bytes())?;
                 let region = regions.get(set.region());
                 let is_fit = region.info.rights == right && region.is_open_on(rails);
                 require(is_fit, "the peer must reach the buffers, with just one right")
                     .map(|()| set)
             };
-            *sets = [cut(outgoing, Rights::READ)?, cut(incoming, Rights::WRITE)?];
-            sets.iter().for_each(|set| regions.set_holds_buffers(set.region(), true));
+            let sets = [cut(outgoing, Rights::READ)?, cut(incoming, Rights::WRITE)?];
+            emulation.state.set_rendezvous_buffers(regions, sets);
             Ok(())
         })
     }

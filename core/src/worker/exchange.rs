@@ -1,15 +1,14 @@
 //! Regions on their way between workers: described by one, imported by the other.
 
 use super::Worker;
-use super::tables::Tables;
-use crate::config::require;
+use super::tables::{Step, Tables};
 use crate::driver::{Driver, Native};
-use crate::error::Error;
+use crate::error::{Error, require};
 use crate::id::{EndpointId, RegionId, RemoteId};
+use crate::index::EndpointIndex;
 use crate::lane::Lane;
 use crate::memory::{Memory, RailKeys};
-use crate::region::{AtomicDomain, Entrance, Place, RailSet, RegionInfo};
-use crate::remote::{Import, RemoteKeys};
+use crate::region::{AtomicDomain, Entrance, Import, Place, RailSet, RegionInfo, RemoteKeys};
 use crate::wire::Descriptor;
 
 /// Memory on rails of different drivers.
@@ -68,22 +67,20 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     /// The address at which its owner's programs [see](Self::set_place) an imported region.
     pub fn remote_address(&self, remote: RemoteId) -> Result<u64, Error> {
-        let remotes = &self.tables.shared.remotes;
-        Ok(remotes.get(remotes.find(remote)?).place.address)
+        Ok(self.tables.shared.remotes.look_up(remote)?.1.place.address)
     }
 
     /// The endpoint of an imported region, and what its descriptor said.
     pub fn remote_info(&self, remote: RemoteId) -> Result<(EndpointId, RegionInfo), Error> {
-        let Tables { shared, endpoints, .. } = &self.tables;
-        let import = shared.remotes.get(shared.remotes.find(remote)?);
-        Ok((EndpointId(endpoints.handle(import.endpoint.into())), import.info))
+        let (_, import) = self.tables.shared.remotes.look_up(remote)?;
+        Ok((EndpointId(self.tables.connections.handle(import.endpoint)), import.info))
     }
 
     /// Whether either side of an endpoint had device memory when they greeted each other, so that
     /// they chose a NIC's fabric before any other.
     pub fn prefers_nic(&self, endpoint: EndpointId) -> bool {
         let index = self.tables.find(endpoint);
-        index.is_ok_and(|index| self.tables.endpoints[index].terms.prefers_nic == Some(true))
+        index.is_ok_and(|index| self.tables.endpoint(index).terms().prefers_nic == Some(true))
     }
 }
 
@@ -106,49 +103,50 @@ pub(super) fn describe<'b, D, M>(
 
 pub(super) fn import<M>(
     tables: &mut Tables<impl Driver<M>, M>,
-    index: u32,
+    index: EndpointIndex,
     bytes: &[u8],
 ) -> Result<RemoteId, Error> {
     let Descriptor { owner, region, info, place, entrances } =
         Descriptor::decode(bytes).ok_or(Error::BadDescriptor)?;
-    tables.with_peer(index, |peer| {
-        if owner != peer.endpoint.peer {
+    tables.step(index, |Step { peer, emulation, .. }| {
+        if owner != peer.endpoint.peer() {
             return Err(Error::ForeignDescriptor);
         }
-        let native = peer.endpoint.terms.native;
+        let native = peer.endpoint.terms().native;
         let entrance = |lane: &Lane| {
-            entrances.clone().nth(lane.peer_rail.into()).unwrap_or((Entrance::Shut, 0))
+            entrances.clone().nth(lane.peer_rail().into()).unwrap_or((Entrance::Shut, 0))
         };
-        let mut import = Import::new(info, place, region, index as u16);
+        let mut import = Import::new(info, place, region, index);
         import.is_native = native.contains(Native::TRANSFERS);
-        for (ordinal, lane) in peer.lanes.iter().enumerate().rev() {
-            import.rails.insert(lane.rail);
-            let (key, domain) = match entrance(lane).0 {
+        for (ordinal, lane) in peer.lanes.iter().enumerate() {
+            import.rails.insert(lane.rail());
+            let domain = match entrance(lane).0 {
                 Entrance::Shut => {
                     import.is_native = false;
                     continue;
                 }
-                Entrance::Device(key) => (key, AtomicDomain::Rail(lane.peer_rail)),
-                Entrance::FarDevice(key) => {
-                    import.far.insert(lane.rail);
-                    (key, AtomicDomain::Rail(lane.peer_rail))
+                Entrance::Device(_) => AtomicDomain::Rail(lane.peer_rail()),
+                Entrance::FarDevice(_) => {
+                    import.far.insert(lane.rail());
+                    AtomicDomain::Rail(lane.peer_rail())
                 }
-                Entrance::Mapped(key) => (key, AtomicDomain::Cpu),
+                Entrance::Mapped(_) => AtomicDomain::Cpu,
             };
             let is_in_domain = native.contains(Native::ATOMICS) && info.atomics == domain;
             import.atomic_lanes |= u64::from(is_in_domain) << ordinal;
-            import.first_key = key;
         }
         let is_native = import.is_native;
         let keys = peer.lanes.iter().filter_map(|lane| {
             let (entrance, probe) = entrance(lane);
-            Some((lane.rail, RemoteKeys { work: entrance.key()?, probe }))
+            Some((lane.rail(), RemoteKeys { work: entrance.key()?, probe }))
         });
-        let remote = peer.shared.remotes.insert(import.with_express_rights(), keys)?;
-        peer.endpoint.has_unpinned_import |= !is_native;
+        let remote = peer.shared.remotes.insert(import, keys)?;
+        if !is_native {
+            emulation.state.note_unpinned_import();
+        }
         for lane in &*peer.lanes {
             if let (Entrance::Mapped(key), _) = entrance(lane) {
-                peer.shared.rails[usize::from(lane.rail)].import(lane.id, key, region.secret);
+                peer.shared.rails[usize::from(lane.rail())].import(lane.id(), key, region.secret);
             }
         }
         Ok(remote)

@@ -1,6 +1,7 @@
 //! Looking inside a worker.
 
 use super::Worker;
+use super::tables::Connection;
 use crate::counters::{Counters, EndpointCounters, Peaks, RailCounters, Traffic};
 use crate::driver::LaneId;
 use crate::endpoint::Session;
@@ -29,24 +30,24 @@ pub struct Vacancy {
     pub tasks: u32,
     /// Bytes of pending tasks.
     pub task_bytes: u64,
-    /// Slice slots.
+    /// Slices that may yet begin.
     pub slices: u32,
 }
 
 /// Looking inside.
 impl<D, M> Worker<'_, D, M> {
-    /// How often the slow paths have been taken.
+    /// How often its work has had to wait, or to take a slower method.
     pub const fn counters(&self) -> Counters {
         self.tables.shared.counters
     }
 
     /// The counters of an endpoint.
     pub fn endpoint_counters(&self, endpoint: EndpointId) -> Result<EndpointCounters, Error> {
-        let endpoint = &self.tables.endpoints[self.tables.find(endpoint)?];
-        let lanes = endpoint.lanes.clone().map(|lane| self.tables.lanes[usize::from(lane)].traffic);
+        let endpoint = self.tables.endpoint(self.tables.find(endpoint)?);
+        let lanes = self.tables.lanes[endpoint.lanes()].iter().map(|lane| lane.traffic);
         Ok(EndpointCounters {
-            traffic: lanes.fold(endpoint.log.traffic, Traffic::plus),
-            ..endpoint.counters
+            traffic: lanes.fold(Traffic::NONE, Traffic::plus),
+            ..endpoint.counters()
         })
     }
 
@@ -54,62 +55,54 @@ impl<D, M> Worker<'_, D, M> {
     pub fn rail_counters(&self, rail: usize) -> Result<RailCounters, Error> {
         let tally = self.tables.shared.tallies.get(rail);
         let tally = *tally.ok_or(Error::Invalid("the worker has no such rail"))?;
-        let lanes = self.tables.lanes.iter().filter(|lane| usize::from(lane.rail) == rail);
-        let endpoints = self
-            .tables
-            .endpoints
-            .used()
-            .filter(|endpoint| crate::HAS_FAST_PATH && usize::from(endpoint.gate.rail) == rail);
-        let traffic = lanes
-            .map(|lane| lane.traffic)
-            .chain(endpoints.map(|endpoint| endpoint.log.traffic))
-            .fold(tally.traffic, Traffic::plus);
+        let lanes = self.tables.lanes.iter().filter(|lane| usize::from(lane.rail()) == rail);
+        let traffic = lanes.map(|lane| lane.traffic).fold(tally.traffic, Traffic::plus);
         Ok(RailCounters { traffic, ..tally })
     }
 
     /// The most that the pools have held.
     pub fn peaks(&self) -> Peaks {
-        Peaks { requests: self.tables.requests.peak(), ..self.tables.shared.transfers.peaks }
+        Peaks { requests: self.tables.requests.peak(), ..self.tables.batches.peaks() }
     }
 
     /// What is free in the pools.
     pub fn vacancy(&self) -> Vacancy {
-        let (tables, transfers) = (&self.tables, &self.tables.shared.transfers);
+        let (tables, [batches, block_lists, tasks, slices]) =
+            (&self.tables, self.tables.batches.vacancy());
         Vacancy {
-            requests: tables.requests.pool.free(),
-            endpoints: tables.endpoints.free(),
-            lanes: tables.lanes.iter().filter(|lane| lane.owner.is_none()).count() as u32,
-            bounce_buffers: tables.shared.bounce.free(),
-            batches: transfers.batches.free(),
-            block_lists: transfers.patterns.free(),
-            tasks: transfers.jobs.free(),
-            task_bytes: tables.shared.config.task_bytes_max - transfers.pending_bytes,
-            slices: transfers.slices.free(),
+            requests: tables.requests.free(),
+            endpoints: tables.connections.free(),
+            lanes: tables.lanes.iter().filter(|lane| lane.owner().is_none()).count() as u32,
+            bounce_buffers: tables.bounce.free(),
+            batches,
+            block_lists,
+            tasks,
+            task_bytes: tables.shared.config.task_bytes_max - tables.batches.pending_bytes(),
+            slices,
         }
     }
 
     /// The endpoint that has a lane, if any does.
     pub fn lane_endpoint(&self, lane: LaneId) -> Option<EndpointId> {
-        let owner = self.tables.lanes.get(lane.index())?.owner?;
-        Some(EndpointId(self.tables.endpoints.handle(owner.into())))
+        Some(self.tables.endpoint(self.tables.locate(lane)?.0).id())
     }
 
     /// What is known of an endpoint.
     pub fn endpoint_info(&self, endpoint: EndpointId) -> Result<EndpointInfo, Error> {
-        let endpoint = &self.tables.endpoints[self.tables.find(endpoint)?];
+        let Connection { endpoint, emulated, .. } =
+            &self.tables.connections[self.tables.find(endpoint)?];
+        let terms = endpoint.terms();
         Ok(EndpointInfo {
-            connected: endpoint.session == Session::Open,
-            version: endpoint.terms.version,
-            lanes: endpoint.terms.lanes,
-            pongs: endpoint.watch.pongs(),
-            wants_rendezvous_buffers: endpoint.has_unpinned_import
-                && endpoint.terms.rendezvous_bytes > 0
-                && endpoint.rendezvous[0].buffer_bytes() == 0,
-            lanes_live: endpoint.live.count_ones() as u16,
-            rail: if endpoint.terms.lanes == 0 {
+            connected: endpoint.session() == Session::Open,
+            version: terms.version,
+            lanes: terms.lanes,
+            pongs: endpoint.pongs(),
+            wants_rendezvous_buffers: emulated.wants_rendezvous_buffers(terms),
+            lanes_live: endpoint.live().count_ones() as u16,
+            rail: if terms.lanes == 0 {
                 0
             } else {
-                self.tables.lanes[usize::from(endpoint.lanes.start)].rail
+                self.tables.lanes[endpoint.lanes().start].rail()
             },
         })
     }

@@ -1,37 +1,40 @@
 //! The engine's one public object, which wires the parts together.
 
-mod admission;
 mod batches;
 mod buffers;
 mod chores;
 mod exchange;
-mod express;
 mod flush_all;
 mod inspect;
-mod poll;
+mod reap;
+mod replay;
+mod roster;
+mod serve;
+mod storage;
 mod submit;
 mod tables;
 
-use crate::config::{Config, require};
+use crate::config::Config;
 use crate::control::{Chore, LaneOutcome, MESSAGE_BYTES_MAX};
 use crate::driver::{Driver, LaneId};
-use crate::endpoint::Session;
-use crate::error::{Error, Object, Reason, Resource};
+use crate::endpoint::sooner;
+use crate::error::{Error, Object, Reason, Resource, require};
 use crate::id::{EndpointId, RegionId, RemoteId, RequestId, WorkerId};
+use crate::index::{EndpointIndex, RegionIndex};
 use crate::lane::Trouble;
 use crate::memory::{Keys, Memory};
-use crate::operation::{Completion, Event, Notification, Operation};
-use crate::protocol::{letters, losses, upkeep};
+use crate::operation::{Completion, Event, Notification};
 use crate::region::RegionInfo;
-use crate::request::{Flags, Kind, Request, Reserve};
-use crate::storage::Storage;
+use crate::request::{Body, Flags, Probes, Reserve};
 use crate::wire::Descriptor;
 use chores::Chores;
 use flush_all::WorkerFlushes;
-use poll::Harvest;
-use tables::Tables;
+use reap::Harvest;
+use tables::{Connection, Tables};
 
 pub use inspect::Vacancy;
+pub use storage::{Arena, StaticStorage, Storage};
+pub use submit::{Burst, Flow};
 
 /// The most endpoints that are served in one call of [`Worker::progress`].
 const ENDPOINTS_PER_TURN: u32 = 16;
@@ -119,20 +122,12 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         self.find_unused(region).map(drop)
     }
 
-    fn find_unused(&self, region: RegionId) -> Result<u16, Error> {
-        let is_logged = self
-            .tables
-            .has_logged(|operation| operation.local().is_some_and(|local| local.region == region));
-        let Tables { shared, requests, .. } = &self.tables;
-        let index = shared.regions.find(region)?;
-        if is_logged
-            || shared.regions.get(index).holds_buffers
-            || shared.transfers.uses.regions[usize::from(index)] > 0
-            || requests.pending().any(|request| request.uses_region(index))
-        {
-            return Err(Error::Busy(Object::Region));
-        }
-        Ok(index)
+    fn find_unused(&self, region: RegionId) -> Result<RegionIndex, Error> {
+        let (index, region) = self.tables.shared.regions.look_up(region)?;
+        let is_used = region.holds_buffers
+            || self.tables.batches.uses_region(index)
+            || self.tables.has_operation(|path| path.uses_region(index));
+        if is_used { Err(Error::Busy(Object::Region)) } else { Ok(index) }
     }
 
     /// Writes the descriptor with which peers can reach a region, into a buffer of at least
@@ -149,74 +144,40 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     /// Forgets a peer's region that no request uses.
     pub fn release(&mut self, remote: RemoteId) -> Result<(), Error> {
-        let is_logged = self.tables.has_logged(|operation| operation.remote().region == remote);
-        let Tables { shared, requests, .. } = &mut self.tables;
-        let index = shared.remotes.find(remote)?;
-        if is_logged
-            || shared.transfers.uses.remotes[index as usize] > 0
-            || requests.pending().any(|request| request.uses_remote(index))
+        let (index, _) = self.tables.shared.remotes.look_up(remote)?;
+        if self.tables.batches.uses_remote(index)
+            || self.tables.has_operation(|path| path.remote == index)
         {
             return Err(Error::Busy(Object::Remote));
         }
-        shared.remotes.remove(index);
+        self.tables.shared.remotes.remove(index);
         Ok(())
     }
 }
 
-/// Work.
+/// Order, and the ends of work.
 impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
-    /// Starts an operation. Its local range must be left alone until it has ended.
-    ///
-    /// A put's completion says only that the peer has acknowledged it. That it is in the peer's
-    /// memory takes a [`flush`](Self::flush).
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn submit(&mut self, operation: Operation) -> Result<RequestId, Error> {
-        self.take_on(operation, Flags::empty())
-    }
-
-    /// Takes on an operation that gets no completion: the next flush tells when it has ended, and
-    /// whether it failed. A run of these shares one doorbell, so it may not start before the next
-    /// [`progress`](Self::progress) or flush.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn submit_silent(&mut self, operation: Operation) -> Result<(), Error> {
-        self.take_on(operation, Flags::SILENT).map(drop)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_on(&mut self, operation: Operation, flags: Flags) -> Result<RequestId, Error> {
-        match express::post(&mut self.tables, operation, flags.contains(Flags::SILENT)) {
-            Some(request) => Ok(request),
-            None => submit::enqueue(&mut self.tables, operation, flags),
-        }
-    }
-
     /// Sends a copy of `bytes` to the peer's application. Notifications arrive once and in order.
     ///
     /// It is refused as [`Error::Full`] while a batch's notification waits for its turn, or would be
     /// before it across a fence and has not been sent.
     pub fn notify(&mut self, endpoint: EndpointId, bytes: &[u8]) -> Result<RequestId, Error> {
         let index = self.tables.find_open(endpoint)?;
-        let endpoint = &mut self.tables.endpoints[index];
-        letters::check(endpoint, bytes)?;
+        let Connection { endpoint, schedule, .. } = &mut self.tables.connections[index];
+        endpoint.check_notification(bytes)?;
         self.tables.requests.room(Reserve::Operation)?;
-        let may_write = endpoint.schedule.lets_notify(endpoint.order.current());
-        let number = may_write.then(|| endpoint.outbox.write(bytes)).flatten();
-        let number = number.ok_or(Error::Full(Resource::Notifications))?;
-        Ok(submit::start(
-            &mut self.tables,
-            Request::new(Kind::Notify, index as u16, number.0.into()),
-        ))
+        let body =
+            schedule.lets_notify(endpoint.epoch()).then(|| endpoint.write_notification(bytes));
+        Ok(self.start(index, body.flatten().ok_or(Error::Full(Resource::Notifications))?))
     }
 
     /// Orders the endpoint's work: nothing submitted after this takes effect at the peer before all
     /// that was submitted before it has. If any of that fails, what is behind the fence ends as
     /// [`Failure::FenceBroken`](crate::Failure::FenceBroken).
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(for_speed, inline(always))]
     pub fn fence(&mut self, endpoint: EndpointId) -> Result<(), Error> {
-        if express::fence(&mut self.tables, endpoint).is_none() {
-            let index = self.tables.find(endpoint)?;
-            self.tables.endpoints[index].fence();
-        }
+        let index = self.tables.find(endpoint)?;
+        self.tables.connections[index].endpoint.fence();
         Ok(())
     }
 
@@ -225,7 +186,8 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// later flush nor a close fails for them.
     pub fn acknowledge(&mut self, endpoint: EndpointId) -> Result<(), Error> {
         let index = self.tables.find(endpoint)?;
-        self.tables.with_peer(index, losses::acknowledge);
+        self.tables.step(index, |step| step.peer.acknowledge());
+        self.tables.batches.acknowledge_ended(index);
         Ok(())
     }
 
@@ -234,10 +196,17 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// up later work.
     #[inline]
     pub fn flush(&mut self, endpoint: EndpointId) -> Result<RequestId, Error> {
-        match express::flush(&mut self.tables, endpoint) {
-            Some(request) => Ok(request),
-            None => submit::flush(&mut self.tables, endpoint),
-        }
+        let index = self.tables.find_open(endpoint)?;
+        self.tables.requests.room(Reserve::Flush)?;
+        Ok(self.start(index, Body::Flush(Probes::NONE, None)))
+    }
+
+    /// Takes on a request for which there is room, and posts it if it can.
+    fn start(&mut self, index: EndpointIndex, body: Body) -> RequestId {
+        let endpoint = &mut self.tables.connections[index].endpoint;
+        let id = endpoint.enqueue(&mut self.tables.requests, body, Flags::empty());
+        self.tables.serve(index);
+        id
     }
 
     /// Like [`flush`](Self::flush), for every endpoint. It also fails if an endpoint has ended with
@@ -252,12 +221,9 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     }
 
     /// Does a bounded amount of work: takes the drivers' events, and posts what waits.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(for_speed, inline(always))]
     pub fn progress(&mut self) -> Progress {
-        let harvest = match crate::HAS_FAST_PATH {
-            true => poll::poll(&mut self.tables),
-            false => poll::poll_generally(&mut self.tables),
-        };
+        let harvest = self.tables.poll();
         let tables = &self.tables;
         // One branch for all four.
         let rosters = tables.busy.len() | tables.restless.len();
@@ -271,23 +237,20 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     #[inline(never)]
     fn serve(&mut self, harvest: Harvest) -> Progress {
         let tables = &mut self.tables;
-        let mut moved = self.flushes.advance(tables) || self.chores.is_draining();
+        let mut moved = !self.flushes.is_empty() && self.flushes.advance(tables);
         if self.chores.is_draining() {
             self.chores.note_turn(tables, harvest);
+            moved = true;
         }
         let turns = tables.busy.len().min(ENDPOINTS_PER_TURN);
         for _ in 0..turns {
-            let Some(index) = tables.busy.pop(&mut tables.endpoints) else { break };
-            moved |= express::ring(tables, index);
-            if tables.endpoints[index].needs_service() {
-                let has_moved =
-                    tables.with_peer(index, |peer| peer.serve() | upkeep::end_if_settled(peer));
-                // The peer's answer brings it back, so it need not take the turns of the others.
-                if crate::HAS_FAST_PATH && !has_moved && tables.endpoints[index].waits_for_peer() {
-                    tables.busy.remove(&mut tables.endpoints, index);
-                }
-                moved |= has_moved;
+            let Some(index) = tables.busy.first() else { break };
+            let has_moved = tables.serve(index);
+            // The peer's answer brings it back, so it need not take the turns of the others.
+            if !has_moved && tables.connections[index].waits_for_peer() {
+                tables.busy.remove(&mut tables.connections, index);
             }
+            moved |= has_moved;
         }
         self.fruitless = if moved || harvest != Harvest::Nothing {
             0
@@ -306,7 +269,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     }
 
     /// Takes the completion of the request that ended first, and frees its slot.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(for_speed, inline(always))]
     pub fn completion(&mut self) -> Option<Completion> {
         self.tables.requests.take_next()
     }
@@ -320,10 +283,11 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// Takes a notification. Peers take turns.
     pub fn notification(&mut self) -> Option<Notification<'_>> {
         let tables = &mut self.tables;
-        let index = tables.unread.pop(&mut tables.endpoints)?;
-        let (from, number) = tables.with_peer(index, |peer| (peer.id, peer.endpoint.inbox.take()));
+        let index = tables.unread.pop(&mut tables.connections)?;
+        let number = tables.step(index, |step| step.peer.endpoint.take_notification());
         tables.free_if_gone(index);
-        Some(Notification { endpoint: from, bytes: tables.endpoints[index].inbox.text(number) })
+        let endpoint = tables.endpoint(index);
+        Some(Notification { endpoint: endpoint.id(), bytes: endpoint.notification(number) })
     }
 
     /// Takes the oldest event.
@@ -352,15 +316,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// if no work has failed that the application has not cancelled, seen or acknowledged.
     pub fn close(&mut self, endpoint: EndpointId) -> Result<(), Error> {
         let index = self.tables.find(endpoint)?;
-        self.tables.stir(index, |peer| match peer.endpoint.session {
-            Session::Open => {
-                peer.endpoint.enter(Session::Closing);
-                peer.endpoint.was_closed = true;
-                peer.shared.beginnings.advance();
-            }
-            Session::Closing => {}
-            _ => upkeep::end(peer, Reason::Closed),
-        });
+        self.tables.stir(index, |step| step.peer.close());
         Ok(())
     }
 
@@ -381,15 +337,15 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     pub fn ping(&mut self, endpoint: EndpointId) -> Result<u64, Error> {
         let index = self.tables.find_open(endpoint)?;
         self.tables.wake(index);
-        Ok(self.tables.endpoints[index].watch.ping())
+        Ok(self.tables.connections[index].endpoint.ping())
     }
 
     /// Retires one of an endpoint's lanes, counted from 0, and sets up its next generation. Its work
     /// is treated as if it had failed.
     pub fn replace_lane(&mut self, endpoint: EndpointId, lane: u16) -> Result<(), Error> {
         let index = self.tables.find_open(endpoint)?;
-        require(lane < self.tables.endpoints[index].terms.lanes, "the endpoint has no such lane")?;
-        self.tables.stir(index, |peer| upkeep::stop_lane(peer, lane.into(), Trouble::Asked));
+        require(lane < self.tables.endpoint(index).terms().lanes, "the endpoint has no such lane")?;
+        self.tables.stir(index, |step| step.peer.stop_lane(lane.into(), Trouble::Asked));
         Ok(())
     }
 
@@ -405,15 +361,15 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     /// When [`chore`](Self::chore) must be called next, if nothing happens before.
     pub fn deadline_us(&self) -> Option<u64> {
-        let batch = self.tables.shared.transfers.next_deadline().map(|(at_us, _)| at_us);
-        upkeep::sooner(self.chores.deadline_us(&self.tables), batch)
+        let batch = self.tables.batches.next_deadline().map(|(at_us, _)| at_us);
+        sooner(self.chores.deadline_us(&self.tables), batch)
     }
 
     /// Reports how a [`Chore::Lane`] went.
     pub fn lane_done(&mut self, lane: LaneId, outcome: LaneOutcome) -> Result<(), Error> {
         let fits = self.tables.locate(lane).is_some_and(|(index, ordinal)| {
             self.tables.wake(index);
-            self.tables.with_peer(index, |peer| peer.lanes[ordinal].link.done(outcome))
+            self.tables.step(index, |step| step.peer.lanes[ordinal].link.done(outcome))
         });
         require(fits, "the lane has no such step under way")
     }
@@ -432,7 +388,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     fn end(&mut self, endpoint: EndpointId, reason: Reason) -> Result<(), Error> {
         let index = self.tables.find(endpoint)?;
-        self.tables.stir(index, |peer| upkeep::end(peer, reason));
+        self.tables.stir(index, |step| step.peer.end(reason));
         Ok(())
     }
 }

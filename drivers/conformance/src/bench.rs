@@ -365,6 +365,7 @@ fn again<'a>(work: &Unit<'a>) -> Unit<'a> {
         Work::Read { from, to } => Work::Read { from, to },
         Work::Atomic { at, atomic } => Work::Atomic { at, atomic },
         Work::Probe => Work::Probe,
+        Work::DeviceProbe(byte) => Work::DeviceProbe(byte),
         Work::Send { header, payload: Payload::Bytes(bytes) } => {
             Work::Send { header, payload: Payload::Bytes(bytes) }
         }

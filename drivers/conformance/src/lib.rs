@@ -22,7 +22,7 @@
 //! failed or are closed stay silent. A case that needs an ability which the rails don't state prints
 //! `SKIPPED` and the reason. No case asserts how long anything takes.
 //!
-//! [`HeapMemory`] and [`CountingAllocator`] also serve tests outside the suite.
+//! [`HeapMemory`], [`Posting`] and [`CountingAllocator`] also serve tests outside the suite.
 
 mod allocator;
 mod apart;
@@ -30,6 +30,7 @@ mod bench;
 mod cases;
 mod ledger;
 mod memory;
+mod posting;
 mod region;
 mod rig;
 mod traffic;
@@ -38,4 +39,5 @@ pub use allocator::{CountingAllocator, allocations_during};
 pub use apart::Apart;
 pub use cases::{CASES, Skipped, run, test};
 pub use memory::HeapMemory;
+pub use posting::Posting;
 pub use rig::{LANES, Registration, Rig, SECRET, Side};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tidewire_core::driver::{Driver, LaneAddress, LaneId, Setup};
 use tidewire_core::memory::{Keys, Rights};
 
-use crate::HeapMemory;
+use crate::{HeapMemory, Posting};
 
 /// The suite opens lanes with numbers below this on each rail.
 pub const LANES: u16 = 4;
@@ -78,7 +78,7 @@ pub trait Rig {
 }
 
 /// A rail without its type, so that cases need not be generic.
-pub(crate) trait AnyRail: Driver<HeapMemory> {
+pub(crate) trait AnyRail: Posting<HeapMemory> {
     fn open(&mut self, lane: LaneId) -> Result<LaneAddress, String>;
     fn connect(&mut self, lane: LaneId, peer: &[u8]) -> Result<(), String>;
     fn close(&mut self, lane: LaneId);

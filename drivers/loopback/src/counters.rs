@@ -15,7 +15,7 @@ pub enum Kind {
     Read,
     /// [`Work::Atomic`].
     Atomic,
-    /// [`Work::Probe`].
+    /// [`Work::Probe`] and [`Work::DeviceProbe`].
     Probe,
     /// [`Work::Send`].
     Send,
@@ -28,7 +28,7 @@ impl Kind {
             Work::WriteInline { .. } => Self::WriteInline,
             Work::Read { .. } => Self::Read,
             Work::Atomic { .. } => Self::Atomic,
-            Work::Probe => Self::Probe,
+            Work::Probe | Work::DeviceProbe(_) => Self::Probe,
             Work::Send { .. } => Self::Send,
         }
     }

@@ -7,7 +7,7 @@
 //! ```
 //! use core::cell::RefCell;
 //! use tidewire_conformance::HeapMemory;
-//! use tidewire_core::driver::{Driver, Event, LaneId, Setup, Target, Work};
+//! use tidewire_core::driver::{Driver, Event, LaneId, Mode, Queue, Setup, Target, Work};
 //! use tidewire_core::memory::{Atomic, Rights};
 //! use tidewire_loopback::{Network, Port, Profile};
 //!
@@ -23,8 +23,9 @@
 //! let keys = network.borrow_mut().register(far.id(), memory, 0x1000, 8, Rights::ATOMIC, false)?;
 //! let at = Target { address: 0x1000, key: keys.remote };
 //! for old in [0, 5] {
-//!     near.post(lane, Work::Atomic { at, atomic: Atomic::FetchAdd(5) }, false).unwrap();
-//!     near.ring(lane);
+//!     let mut queue = near.queue(lane).unwrap();
+//!     queue.post(Work::Atomic { at, atomic: Atomic::FetchAdd(5) }, Mode::empty()).unwrap();
+//!     queue.ring();
 //!     assert_eq!(near.poll(), Some(Event::Finished { lane, count: 1, value: old }));
 //! }
 //! # Ok::<(), tidewire_loopback::Error>(())
@@ -83,6 +84,6 @@ pub use counters::{Counters, Kind};
 pub use error::Error;
 pub use faults::{Faults, Mishap};
 pub use network::Network;
-pub use port::{Port, PortId, Share};
+pub use port::{Port, PortId, SendQueue, Share};
 pub use profile::Profile;
 pub use step::{Action, Pace, Step};

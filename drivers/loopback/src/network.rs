@@ -237,7 +237,7 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
         Some((self.lanes.get_mut(handle)?, &mut self.fate))
     }
 
-    pub(crate) fn perform(
+    pub(crate) fn do_at_once(
         &mut self,
         port: PortId,
         lane: LaneId,

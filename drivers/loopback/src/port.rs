@@ -4,8 +4,8 @@ use core::cell::RefCell;
 use core::ops::Deref;
 
 use tidewire_core::driver::{
-    Abilities, Destination, DeviceByte, Driver, Event, LaneAddress, LaneId, Message, Received,
-    Refusal, Setup, Work,
+    Abilities, Destination, Driver, Event, LaneAddress, LaneId, Message, Mode, Posted, Queue,
+    Received, Refusal, Setup, Work,
 };
 use tidewire_core::memory::Memory;
 
@@ -102,34 +102,17 @@ where
     M: Memory,
     C: Chance,
 {
+    type Queue<'a>
+        = SendQueue<'a, S>
+    where
+        Self: 'a;
+
     fn abilities(&self) -> Abilities {
         self.profile.abilities()
     }
 
-    fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
-        self.share.with(|network| {
-            let (lane, fate) = network.lane(self.id, lane).ok_or(Refusal::Full)?;
-            lane.post(&work, fenced, fate)
-        })
-    }
-
-    fn post_device_probe(&mut self, lane: LaneId, byte: DeviceByte) -> Result<(), Refusal> {
-        self.share.with(|network| {
-            let (lane, fate) = network.lane(self.id, lane).ok_or(Refusal::Full)?;
-            lane.post::<M>(&Work::Probe, false, fate).map(|()| lane.queue.aim_probe(byte))
-        })
-    }
-
-    fn is_instant(&self) -> bool {
-        self.profile.is_instant
-    }
-
-    fn perform(&mut self, lane: LaneId, work: Work<'_, M>) -> Option<u64> {
-        self.share.with(|network| network.perform(self.id, lane, &work))
-    }
-
-    fn ring(&mut self, lane: LaneId) {
-        self.share.with(|network| network.ring(self.id, lane));
+    fn queue(&mut self, lane: LaneId) -> Option<SendQueue<'_, S>> {
+        Some(SendQueue { port: self, lane })
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -151,6 +134,37 @@ where
 
     fn arm(&mut self) -> bool {
         false
+    }
+}
+
+/// The send queue of one of a [`Port`]'s lanes.
+pub struct SendQueue<'a, S: Share> {
+    port: &'a Port<S>,
+    lane: LaneId,
+}
+
+impl<S, M, const LANES: usize, const REGIONS: usize, C> Queue<M> for SendQueue<'_, S>
+where
+    S: Share<Network = Network<M, LANES, REGIONS, C>>,
+    M: Memory,
+    C: Chance,
+{
+    fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
+        let Self { port, lane } = *self;
+        port.share.with(|network| {
+            if mode.contains(Mode::MAY_FINISH)
+                && port.profile.is_instant
+                && let Some(value) = network.do_at_once(port.id, lane, &work)
+            {
+                return Ok(Posted::Finished(value));
+            }
+            let (lane, fate) = network.lane(port.id, lane).ok_or(Refusal::Full)?;
+            lane.post(&work, mode.contains(Mode::FENCED), fate).map(|()| Posted::Pending)
+        })
+    }
+
+    fn ring(&mut self) {
+        self.port.share.with(|network| network.ring(self.port.id, self.lane));
     }
 }
 

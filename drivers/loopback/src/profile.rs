@@ -22,7 +22,7 @@ pub struct Profile {
     /// The unreported work that a lane holds, from 1 to [`LANE_DEPTH_MAX`](Self::LANE_DEPTH_MAX).
     /// At most 8 of those units are messages that have yet to reach the peer.
     pub lane_depth: u16,
-    /// See [`Driver::is_instant`](tidewire_core::driver::Driver::is_instant). Such work moves at any pace.
+    /// Whether work that [may finish](tidewire_core::driver::Mode::MAY_FINISH) as it is posted does, at any pace.
     pub is_instant: bool,
 }
 

@@ -1,7 +1,7 @@
 //! A lane's own work, from its post to its event.
 
 use heapless::Deque;
-use tidewire_core::driver::{DeviceByte, Event, LaneId, Refusal, Work, frame};
+use tidewire_core::driver::{Event, LaneId, Refusal, Work, frame};
 use tidewire_core::memory::Memory;
 
 use crate::chance::Fate;
@@ -58,13 +58,6 @@ impl Queue {
         let signalled = matches!(job, Job::Atomic { .. });
         let unit = Unit { job, fenced, signalled, progress: Progress::Waiting };
         self.units.push_back(unit).map_err(|_| Refusal::Full)
-    }
-
-    /// Makes the newest unit, which is a probe, one of a device's memory.
-    pub fn aim_probe(&mut self, byte: DeviceByte) {
-        if let Some(unit) = self.units.back_mut() {
-            unit.job = Job::DeviceProbe(byte);
-        }
     }
 
     /// Starts what was posted, and says whether that was anything.

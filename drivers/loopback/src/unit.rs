@@ -54,6 +54,7 @@ impl Job {
             Work::Read { from, to } => Self::Read { from, to },
             Work::Atomic { at, atomic } => Self::Atomic { at, atomic },
             Work::Probe => Self::Probe,
+            Work::DeviceProbe(byte) => Self::DeviceProbe(byte),
             Work::Send { .. } => Self::Send,
         })
     }
@@ -88,7 +89,7 @@ pub(crate) fn is_within<M: Memory>(profile: &Profile, work: &Work<'_, M>, fenced
             (Native::TRANSFERS, length as usize, abilities.inline_bytes_max)
         }
         Work::Atomic { .. } => (Native::ATOMICS, 0, 0),
-        Work::Probe => (Native::TRANSFERS, 0, 0),
+        Work::Probe | Work::DeviceProbe(_) => (Native::TRANSFERS, 0, 0),
         Work::Send { ref payload, .. } => {
             (Native::empty(), payload.length(), abilities.payload_bytes_max)
         }

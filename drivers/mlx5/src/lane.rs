@@ -2,11 +2,10 @@
 
 use crate::cqe::Report;
 use crate::wqe::{self, BLOCKS_MAX, Command, Fence, Opcode, SEGMENTS_PER_BLOCK, Segment};
-use crate::{HAS_FAST_PATH, Platform, ReceiveRing, SendRing};
+use crate::{Platform, ReceiveRing, SendRing};
 use core::iter;
 use tidewire_core::driver::{
-    Abilities, Cause, DeviceByte, Event, LaneId, Native, Payload, Refusal, Span, Target, Work,
-    frame,
+    Abilities, Cause, Event, LaneId, Native, Payload, Refusal, Span, Target, Work, frame,
 };
 use tidewire_core::memory::Memory;
 use tidewire_rc::{Account, Failure, Inbox, LaneBuffer, Ledger, Outgoing, ProbeWords};
@@ -39,10 +38,6 @@ impl Lane {
         self.account.connect();
     }
 
-    pub fn device_probe<'a, M>(&self, byte: DeviceByte) -> (Work<'a, M>, bool) {
-        self.words.device_probe(byte, &self.buffer)
-    }
-
     /// Posts every receive buffer that is free.
     pub fn post_receives(&mut self, platform: &impl Platform) {
         self.receive.post(iter::from_fn(|| self.buffer.next_receive()), platform);
@@ -57,6 +52,10 @@ impl Lane {
         ledger: &mut Ledger,
         abilities: &Abilities,
     ) -> Result<(), Refusal> {
+        let (work, fenced) = match work {
+            Work::DeviceProbe(byte) => self.words.device_probe(byte, &self.buffer),
+            work => (work, fenced),
+        };
         ledger.charge(&mut self.account)?;
         self.push(work, fenced, abilities).inspect_err(|_| ledger.credit(&mut self.account, 1))
     }
@@ -81,7 +80,7 @@ impl Lane {
         let command = |opcode| Command { opcode, fence };
         match work {
             // This fits a block, which every ring allows for.
-            Work::WriteInline { memory, offset, length: 8, to } if HAS_FAST_PATH => {
+            Work::WriteInline { memory, offset, length: 8, to } => {
                 self.write_inline::<M, 2>(command(Opcode::Write), to, memory, offset, 8)
             }
             Work::WriteInline { length, .. } if length > abilities.inline_bytes_max => {
@@ -92,7 +91,7 @@ impl Lane {
             }
             Work::Write { from, to } => self.transfer(command(Opcode::Write), to, from, abilities),
             Work::Read { from, to } => self.transfer(command(Opcode::Read), from, to, abilities),
-            Work::Probe => {
+            Work::Probe | Work::DeviceProbe(_) => {
                 let landing = self.buffer.probe_landing();
                 self.transfer(command(Opcode::Read), self.words.source(), landing, abilities)
             }
@@ -111,8 +110,8 @@ impl Lane {
         }
     }
 
-    #[cfg_attr(feature = "fast-path", inline(always))]
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     fn transfer(
         &mut self,
         command: Command,
@@ -137,7 +136,7 @@ impl Lane {
         offset: u64,
         length: u32,
     ) -> Result<(), Refusal> {
-        if HAS_FAST_PATH && length <= SHORT_BYTES_MAX {
+        if length <= SHORT_BYTES_MAX {
             self.write_inline::<M, 3>(command, to, memory, offset, length)
         } else {
             self.write_inline::<M, BODY_SEGMENTS_MAX>(command, to, memory, offset, length)

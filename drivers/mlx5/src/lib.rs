@@ -29,9 +29,6 @@
 
 #![cfg_attr(not(any(feature = "dv", test)), no_std)]
 
-/// Whether the shortcuts are taken. Without them, what many paths use is not inlined either.
-const HAS_FAST_PATH: bool = cfg!(feature = "fast-path");
-
 pub mod barrier;
 mod completion;
 mod cqe;
@@ -52,7 +49,7 @@ pub use completion::{CompletionLayout, CompletionRing};
 pub use dv::Mlx5;
 pub use platform::{Mmio, Platform};
 pub use receive::{ReceiveLayout, ReceiveRing};
-pub use rings::Rings;
+pub use rings::{Rings, SendQueue};
 pub use send::{SendLayout, SendRing};
 pub use table::Slot;
 pub use tidewire_rc::{LaneBuffer, Ledger, Limits, ProbeWords};

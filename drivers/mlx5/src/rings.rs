@@ -2,12 +2,12 @@
 
 use crate::lane::Lane;
 use crate::table::Table;
-use crate::{CompletionRing, HAS_FAST_PATH, Misfit, Platform, ReceiveRing, SendRing, Slot, wqe};
+use crate::{CompletionRing, Misfit, Platform, ReceiveRing, SendRing, Slot, wqe};
 use core::ops::DerefMut;
 use core::ptr::NonNull;
 use tidewire_core::driver::{
-    Abilities, Cause, Destination, DeviceByte, Driver, Event, LaneId, Message, Ordered, Received,
-    Refusal, Work,
+    Abilities, Cause, Destination, Driver, Event, LaneId, Message, Mode, Ordered, Posted, Queue,
+    Received, Refusal, Work,
 };
 use tidewire_core::memory::Memory;
 use tidewire_rc::{Inbox, LaneBuffer, Ledger, Limits, ProbeWords};
@@ -163,47 +163,24 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
 impl<M: Memory, P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Driver<M>
     for Rings<P, T, BUCKETS>
 {
+    type Queue<'a>
+        = SendQueue<'a, P>
+    where
+        Self: 'a;
+
     #[inline]
     fn abilities(&self) -> Abilities {
         self.abilities
     }
 
     #[inline(always)]
-    fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
-        let lane = self.lanes.get(lane).ok_or(Refusal::Full)?;
-        lane.post(work, fenced, &mut self.ledger, &self.abilities)
-    }
-
-    #[inline(always)]
-    fn post_and_ring(
-        &mut self,
-        id: LaneId,
-        work: Work<'_, M>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        let lane = self.lanes.get(id).ok_or(Refusal::Full)?;
-        lane.post(work, fenced, &mut self.ledger, &self.abilities)?;
-        lane.send.ring(id, &mut self.platform);
-        Ok(())
-    }
-
-    fn post_device_probe(&mut self, id: LaneId, byte: DeviceByte) -> Result<(), Refusal> {
-        let (work, fenced) = self.lanes.get(id).ok_or(Refusal::Full)?.device_probe::<M>(byte);
-        self.post(id, work, fenced)
-    }
-
-    #[inline(always)]
-    fn ring(&mut self, id: LaneId) {
-        if let Some(lane) = self.lanes.get(id) {
-            lane.send.ring(id, &mut self.platform);
-        }
+    fn queue(&mut self, id: LaneId) -> Option<SendQueue<'_, P>> {
+        let Self { platform, lanes, ledger, abilities, .. } = self;
+        Some(SendQueue { id, lane: lanes.get(id)?, ledger, abilities, platform })
     }
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
-        if !HAS_FAST_PATH {
-            return self.poll_fully();
-        }
         let glance = self.completions.glance();
         if let Some(sent) = glance.sent(&self.platform) {
             let (queue_pair, index, place) = (sent.queue_pair(), sent.index(), sent.place());
@@ -234,5 +211,28 @@ impl<M: Memory, P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize>
     /// The wake-up is the platform's. Answer it with [`Rings::report_wake_ups`].
     fn arm(&mut self) -> bool {
         !self.ledger.has_suspects() && self.completions.arm(&mut self.platform)
+    }
+}
+
+/// The send queue of one lane of [`Rings`].
+#[derive(Debug)]
+pub struct SendQueue<'a, P> {
+    id: LaneId,
+    lane: &'a mut Lane,
+    ledger: &'a mut Ledger,
+    abilities: &'a Abilities,
+    platform: &'a mut P,
+}
+
+impl<M: Memory, P: Platform> Queue<M> for SendQueue<'_, P> {
+    #[inline(always)]
+    fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
+        self.lane.post(work, mode.contains(Mode::FENCED), self.ledger, self.abilities)?;
+        Ok(Posted::Pending)
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {
+        self.lane.send.ring(self.id, self.platform);
     }
 }

@@ -5,7 +5,7 @@
 //! of unfinished work that is needed.
 
 use crate::wqe::{BLOCKS_MAX, Command, Fence, QueuePairField, SEGMENTS_PER_BLOCK, Segment};
-use crate::{Block, HAS_FAST_PATH, Misfit, Platform};
+use crate::{Block, Misfit, Platform};
 use core::ptr::NonNull;
 use core::slice;
 use tidewire_core::driver::LaneId;
@@ -134,8 +134,8 @@ impl SendRing {
     }
 
     /// Writes a WQE with `body` after its control segment. The ledger has made sure of room.
-    #[cfg_attr(feature = "fast-path", inline(always))]
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub(crate) fn push(&mut self, command: Command, body: &[Segment]) {
         if body.len() >= SEGMENTS_PER_BLOCK {
             return self.push_long(command, body);
@@ -157,7 +157,7 @@ impl SendRing {
         self.irregular += 1;
     }
 
-    #[cfg_attr(feature = "fast-path", inline(never))]
+    #[cfg_attr(for_speed, inline(never))]
     fn push_long(&mut self, command: Command, body: &[Segment]) {
         let control = command.control(self.next, self.queue_pair, 1 + body.len());
         let (first, rest) = body.split_at(SEGMENTS_PER_BLOCK - 1);
@@ -181,7 +181,7 @@ impl SendRing {
     /// Signals the last WQE, and hands the device all that it hasn't seen.
     #[inline(always)]
     pub(crate) fn ring(&mut self, lane: LaneId, platform: &mut impl Platform) {
-        if !HAS_FAST_PATH || self.rung.wrapping_add(1) != self.next {
+        if self.rung.wrapping_add(1) != self.next {
             return self.ring_many(lane, platform);
         }
         let block = self.last;

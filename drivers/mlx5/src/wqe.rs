@@ -57,8 +57,8 @@ impl Command {
     }
 
     /// The control segment of a WQE of `segments` in all. Atomics are always signalled.
-    #[cfg_attr(feature = "fast-path", inline(always))]
-    #[cfg_attr(not(feature = "fast-path"), inline(never))]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn control(self, index: u16, queue_pair: QueuePairField, segments: usize) -> Segment {
         let mut control = [0; SEGMENT_BYTES];
         let size = u32::from_ne_bytes([0, 0, 0, segments as u8]);
@@ -129,8 +129,8 @@ impl Block {
     }
 }
 
-#[cfg_attr(feature = "fast-path", inline(always))]
-#[cfg_attr(not(feature = "fast-path"), inline(never))]
+#[cfg_attr(for_speed, inline(always))]
+#[cfg_attr(not(for_speed), inline(never))]
 const fn segment(first: u64, second: u64) -> Segment {
     ((first as u128) << 64 | second as u128).to_be_bytes()
 }

@@ -2,21 +2,25 @@
 
 use crate::asks::Ask;
 use crate::copy::WORD_BYTES;
+use crate::exports::Exports;
 use crate::imports::Imports;
 use crate::lane::Lane;
-use crate::link::TRANSFER_BYTES_MAX;
+use crate::link::{Link, Setback, TRANSFER_BYTES_MAX};
 use crate::mailbox::{DEPTH, PAYLOAD_BYTES_MAX};
-use crate::rail::Shm;
+use crate::rail::{Agenda, Shm};
+use crate::tally::Tally;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use tidewire_core::driver::{
-    Abilities, Destination, Driver, Event, Fabric, LaneId, Message, Native, Ordered, Received,
-    Refusal, Work,
+    Abilities, Cause, Destination, Driver, Event, Fabric, LaneId, Message, Mode, Native, Ordered,
+    Posted, Queue, Received, Refusal, Work,
 };
 use tidewire_core::memory::Memory;
 
 /// Work is done while it is posted, so a lane keeps every order and has no doorbell to ring.
 impl<M: Memory> Driver<M> for Shm {
+    type Queue<'a> = SendQueue<'a>;
+
     fn abilities(&self) -> Abilities {
         Abilities {
             fabric: Fabric::local(self.place.scope),
@@ -31,39 +35,14 @@ impl<M: Memory> Driver<M> for Shm {
     }
 
     #[inline(always)]
-    fn post(&mut self, lane: LaneId, work: Work<'_, M>, _fenced: bool) -> Result<(), Refusal> {
-        if self.tally.is_full() {
-            return Err(Refusal::Full);
+    fn queue(&mut self, id: LaneId) -> Option<SendQueue<'_>> {
+        if self.link(id).is_none() {
+            self.join(id);
         }
-        if self.link(lane).is_none() {
-            self.join(lane);
-        }
-        let Some(Lane::Joined(link)) = self.lanes.get_mut(lane.index()) else {
-            return Err(Refusal::Full);
-        };
-        match link.perform::<M, false>(work, &self.exports, || &mut self.imports[lane.index()]) {
-            Ok(value) => {
-                self.tally.count(lane, value);
-                Ok(())
-            }
-            Err(setback) => self.suffer(lane, setback),
-        }
+        let Self { lanes, exports, imports, tally, agenda, .. } = self;
+        let Lane::Joined(link) = lanes.get_mut(id.index())? else { return None };
+        Some(SendQueue { id, link, exports, imports, tally, agenda })
     }
-
-    #[inline(always)]
-    fn is_instant(&self) -> bool {
-        true
-    }
-
-    #[inline(always)]
-    fn perform(&mut self, lane: LaneId, work: Work<'_, M>) -> Option<u64> {
-        let Some(Lane::Joined(link)) = self.lanes.get_mut(lane.index()) else { return None };
-        let done = link.perform::<M, true>(work, &self.exports, || &mut self.imports[lane.index()]);
-        done.ok().map(|value| value.unwrap_or(0))
-    }
-
-    #[inline(always)]
-    fn ring(&mut self, _lane: LaneId) {}
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
@@ -102,4 +81,58 @@ impl<M: Memory> Driver<M> for Shm {
         fence(SeqCst);
         true
     }
+}
+
+/// The send queue of one lane of [`Shm`].
+pub struct SendQueue<'a> {
+    id: LaneId,
+    link: &'a mut Link,
+    exports: &'a Exports,
+    imports: &'a mut [Imports],
+    tally: &'a mut Tally,
+    agenda: &'a mut Agenda,
+}
+
+impl<M: Memory> Queue<M> for SendQueue<'_> {
+    #[inline(always)]
+    fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
+        let may_finish = mode.contains(Mode::MAY_FINISH);
+        if !may_finish && self.tally.is_full() {
+            return Err(Refusal::Full);
+        }
+        match self.link.perform(work, self.exports, || &mut self.imports[self.id.index()]) {
+            Ok(value) if may_finish => Ok(Posted::Finished(value.unwrap_or(0))),
+            Ok(value) => {
+                self.tally.count(self.id, value);
+                Ok(Posted::Pending)
+            }
+            Err(setback) => {
+                suffer(self.link, self.agenda, self.id, setback).map(|()| Posted::Pending)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {}
+}
+
+#[cold]
+#[inline(never)]
+fn suffer(
+    link: &mut Link,
+    agenda: &mut Agenda,
+    id: LaneId,
+    setback: Setback,
+) -> Result<(), Refusal> {
+    let (cause, answer) = match setback {
+        Setback::Refused(refusal) => (None, Err(refusal)),
+        Setback::Broken(cause) => (Some(cause), Ok(())),
+        Setback::Closed => (Some(Cause::Stopped), Err(Refusal::Full)),
+    };
+    if let Some(cause) = cause {
+        link.fail(cause);
+    }
+    // Even a refusal may have found the peer dead.
+    agenda.add(id);
+    answer
 }

@@ -9,8 +9,8 @@ use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use tidewire_conformance::{HeapMemory, SECRET};
-use tidewire_core::driver::{Destination, Driver, Event, LaneId, Payload, Setup, Target, Work};
+use tidewire_conformance::{HeapMemory, Posting, SECRET};
+use tidewire_core::driver::{Destination, Event, LaneId, Payload, Setup, Target, Work};
 use tidewire_core::memory::{Atomic, Rights};
 
 const ADDRESS: u64 = 0x1000;
@@ -29,7 +29,7 @@ fn rails() -> [Shm; 3] {
     [victim, liar, honest]
 }
 
-fn driver(rail: &mut Shm) -> &mut dyn Driver<HeapMemory> {
+fn driver(rail: &mut Shm) -> &mut dyn Posting<HeapMemory> {
     rail
 }
 

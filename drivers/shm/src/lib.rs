@@ -11,7 +11,7 @@
 //!
 //! ```
 //! use tidewire_conformance::HeapMemory;
-//! use tidewire_core::driver::{Driver, Event, LaneId, Setup, Target, Work};
+//! use tidewire_core::driver::{Driver, LaneId, Mode, Posted, Queue, Setup, Target, Work};
 //! use tidewire_core::memory::{Atomic, Rights};
 //! use tidewire_shm::{Options, Pages, Shm};
 //!
@@ -25,13 +25,14 @@
 //! // SAFETY: `far` posts no work.
 //! let registration = unsafe { far.share(&pages, address, secret) }?;
 //! let at = Target { address, key: registration.key() };
-//! let near: &mut dyn Driver<HeapMemory> = &mut near;
-//! near.import(lane, at.key, secret);
+//! Driver::<HeapMemory>::import(&mut near, lane, at.key, secret);
 //! for old in [0, 5] {
 //!     // The lane has no room for the work until the region's file has come.
-//!     let add = || Work::Atomic { at, atomic: Atomic::FetchAdd(5) };
-//!     while near.post_and_ring(lane, add(), false).is_err() {}
-//!     assert_eq!(near.poll(), Some(Event::Finished { lane, count: 1, value: old }));
+//!     let posted = std::iter::repeat_with(|| {
+//!         let add = Work::<HeapMemory>::Atomic { at, atomic: Atomic::FetchAdd(5) };
+//!         Driver::<HeapMemory>::queue(&mut near, lane)?.post(add, Mode::MAY_FINISH).ok()
+//!     });
+//!     assert_eq!(posted.flatten().next(), Some(Posted::Finished(old)));
 //! }
 //! # Ok::<(), tidewire_shm::Error>(())
 //! ```
@@ -85,6 +86,7 @@ mod socket;
 mod tally;
 mod windows;
 
+pub use driver::SendQueue;
 pub use error::Error;
 pub use exports::Registration;
 pub use pages::Pages;

@@ -107,10 +107,10 @@ impl Link {
         Some(link)
     }
 
-    /// Does one unit of work, and returns what an atomic found. If it `IS_HASTY`, a setback changes
-    /// nothing, and may be one that a closer look would overcome. Only that look needs `imports`.
+    /// Does one unit of work, and returns what an atomic found. Only a region that is not mapped
+    /// needs `imports`.
     #[inline(always)]
-    pub fn perform<'a, M: Memory, const IS_HASTY: bool>(
+    pub fn perform<'a, M: Memory>(
         &mut self,
         work: Work<'_, M>,
         exports: &Exports,
@@ -125,25 +125,24 @@ impl Link {
             }
             Work::WriteInline { length, .. } if length as usize > WORD_BYTES => return Err(FAULT),
             Work::WriteInline { memory, offset, length, to } => {
-                let to = self.reach::<IS_HASTY>(to, length, Rights::WRITE, imports)?;
+                let to = self.reach(to, length, Rights::WRITE, imports)?;
                 // SAFETY: `reach` found that many bytes that are mapped for writing.
                 unsafe { copy::store_from(memory, offset, length, to) }.or(Err(FAULT))?;
             }
             Work::Write { from, to } => {
-                let to = self.reach::<IS_HASTY>(to, from.length, Rights::WRITE, imports)?;
+                let to = self.reach(to, from.length, Rights::WRITE, imports)?;
                 // SAFETY: both ranges are checked, and the local one is valid while it is registered.
                 unsafe { copy::copy(local(from)?, to, from.length as usize) };
             }
             Work::Read { from, to } => {
-                let from = self.reach::<IS_HASTY>(from, to.length, Rights::READ, imports)?;
+                let from = self.reach(from, to.length, Rights::READ, imports)?;
                 self.settle();
                 // SAFETY: as for a write.
                 unsafe { copy::copy(from, local(to)?, to.length as usize) };
                 return Ok(None);
             }
             Work::Atomic { at, atomic } => {
-                let word =
-                    self.reach::<IS_HASTY>(at, WORD_BYTES as u32, Rights::ATOMIC, imports)?;
+                let word = self.reach(at, WORD_BYTES as u32, Rights::ATOMIC, imports)?;
                 if !copy::is_aligned(word) {
                     return Err(Setback::Broken(Cause::RemoteRequest));
                 }
@@ -155,7 +154,7 @@ impl Link {
                 // SAFETY: the word is aligned, and this right has it mapped for writing.
                 return Ok(Some(unsafe { copy::apply(atomic, word) }));
             }
-            Work::Probe => {
+            Work::Probe | Work::DeviceProbe(_) => {
                 self.settle();
                 return self.check().map(|()| None);
             }
@@ -185,7 +184,7 @@ impl Link {
 
     /// Where a place in the peer's memory is mapped. A link that has failed has no windows.
     #[inline(always)]
-    fn reach<'a, const IS_HASTY: bool>(
+    fn reach<'a>(
         &mut self,
         target: Target,
         length: u32,
@@ -195,7 +194,6 @@ impl Link {
         let view = self.windows.find(target.key, &self.directory);
         match view.and_then(|view| view.reach(target, length, right)) {
             Some(place) if !self.mailbox.is_closed_by_peer() => Ok(place),
-            _ if IS_HASTY => Err(FULL),
             _ => self.reach_slowly(target, length, right, imports()),
         }
     }

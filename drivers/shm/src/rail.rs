@@ -8,7 +8,7 @@ use crate::error::{Error, during};
 use crate::exports::{Exports, Registration};
 use crate::imports::Imports;
 use crate::lane::Lane;
-use crate::link::{Link, Setback};
+use crate::link::Link;
 use crate::mailbox::PAYLOAD_BYTES_MAX;
 use crate::mapping::Mapped;
 use crate::pages::Pages;
@@ -21,7 +21,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use tidewire_core::Limits;
-use tidewire_core::driver::{Cause, Event, LaneAddress, LaneId, Refusal, Setup};
+use tidewire_core::driver::{Event, LaneAddress, LaneId, Setup};
 
 /// One lane is looked at unasked after this many polls that found nothing.
 const PATROL_POLLS: u8 = 64;
@@ -52,13 +52,13 @@ impl Default for Options {
 }
 
 /// The lanes that are to be looked at, in turn and once each.
-struct Agenda {
+pub(crate) struct Agenda {
     queue: VecDeque<LaneId>,
     is_queued: Box<[bool]>,
 }
 
 impl Agenda {
-    fn add(&mut self, lane: LaneId) {
+    pub fn add(&mut self, lane: LaneId) {
         if let Some(is_queued @ false) = self.is_queued.get_mut(lane.index()) {
             *is_queued = true;
             self.queue.push_back(lane);
@@ -82,7 +82,7 @@ pub struct Shm {
     pub(crate) scratch: Box<[u8]>,
     bell: Mapped<Bell>,
     bell_file: OwnedFd,
-    agenda: Agenda,
+    pub(crate) agenda: Agenda,
     patrol_polls: u8,
     patrolled: usize,
     watch: Arc<Watch>,
@@ -208,23 +208,6 @@ impl Shm {
     #[inline(always)]
     pub(crate) fn link(&mut self, lane: LaneId) -> Option<&mut Link> {
         if let Lane::Joined(link) = self.lanes.get_mut(lane.index())? { Some(link) } else { None }
-    }
-
-    /// What the core is told of work that was not done.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn suffer(&mut self, lane: LaneId, setback: Setback) -> Result<(), Refusal> {
-        let (cause, answer) = match setback {
-            Setback::Refused(refusal) => (None, Err(refusal)),
-            Setback::Broken(cause) => (Some(cause), Ok(())),
-            Setback::Closed => (Some(Cause::Stopped), Err(Refusal::Full)),
-        };
-        if let Some((link, cause)) = self.link(lane).zip(cause) {
-            link.fail(cause);
-        }
-        // Even a refusal may have found the peer dead.
-        self.agenda.add(lane);
-        answer
     }
 
     /// Whether no lane needs a look. It reads one shared word, however many lanes there are.

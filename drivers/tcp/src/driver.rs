@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use tidewire_core::driver::{
-    Abilities, Destination, Driver, Event, Fabric, LaneAddress, LaneId, Message, Native, Ordered,
-    Received, Refusal, Setup, Work,
+    Abilities, Destination, Driver, Event, Fabric, LaneAddress, LaneId, Message, Mode, Native,
+    Ordered, Posted, Queue, Received, Refusal, Setup, Work,
 };
 
 use crate::door::Door;
@@ -250,6 +250,11 @@ impl<M: Direct> Tcp<M> {
 }
 
 impl<M: Direct> Driver<M> for Tcp<M> {
+    type Queue<'a>
+        = SendQueue<'a, M>
+    where
+        Self: 'a;
+
     fn abilities(&self) -> Abilities {
         Abilities {
             fabric: FABRIC,
@@ -262,18 +267,8 @@ impl<M: Direct> Driver<M> for Tcp<M> {
         }
     }
 
-    fn post(&mut self, lane: LaneId, work: Work<'_, M>, _fenced: bool) -> Result<(), Refusal> {
-        let Work::Send { header, payload } = work else { return Err(Refusal::Fault) };
-        self.lanes.with(lane, |lane| lane.post(header, &payload)).unwrap_or(Err(Refusal::Full))
-    }
-
-    fn ring(&mut self, lane: LaneId) {
-        let may_hold = self.rally.note_ring(lane);
-        let wants_tick = self.lanes.with(lane, |lane| {
-            lane.ring(may_hold);
-            lane.wants_tick()
-        });
-        self.want_tick(wants_tick == Some(true));
+    fn queue(&mut self, lane: LaneId) -> Option<SendQueue<'_, M>> {
+        Some(SendQueue { rail: self, lane })
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -310,6 +305,29 @@ impl<M: Direct> Driver<M> for Tcp<M> {
         self.end_rally();
         self.set_soloist(None);
         !self.survey()
+    }
+}
+
+/// The send queue of one lane of [`Tcp`].
+pub struct SendQueue<'a, M: Direct> {
+    rail: &'a mut Tcp<M>,
+    lane: LaneId,
+}
+
+impl<M: Direct> Queue<M> for SendQueue<'_, M> {
+    fn post(&mut self, work: Work<'_, M>, _: Mode) -> Result<Posted, Refusal> {
+        let Work::Send { header, payload } = work else { return Err(Refusal::Fault) };
+        let answer = self.rail.lanes.with(self.lane, |lane| lane.post(header, &payload));
+        answer.unwrap_or(Err(Refusal::Full)).map(|()| Posted::Pending)
+    }
+
+    fn ring(&mut self) {
+        let may_hold = self.rail.rally.note_ring(self.lane);
+        let wants_tick = self.rail.lanes.with(self.lane, |lane| {
+            lane.ring(may_hold);
+            lane.wants_tick()
+        });
+        self.rail.want_tick(wants_tick == Some(true));
     }
 }
 

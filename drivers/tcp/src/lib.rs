@@ -60,7 +60,7 @@ mod poller;
 mod socket;
 
 pub use door::STRANGERS_MAX;
-pub use driver::{FABRIC, Tcp};
+pub use driver::{FABRIC, SendQueue, Tcp};
 pub use error::{Error, Step};
 pub use memory::Direct;
 pub use options::Options;

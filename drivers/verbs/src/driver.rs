@@ -8,8 +8,8 @@ use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use tidewire_core::driver::{
-    Abilities, Cause, Destination, DeviceByte, Driver, Event, LaneAddress, LaneId, Message,
-    Ordered, Reach, Received, Refusal, Setup, Work,
+    Abilities, Cause, Destination, Driver, Event, LaneAddress, LaneId, Message, Mode, Ordered,
+    Posted, Queue, Reach, Received, Refusal, Setup, Work,
 };
 use tidewire_core::memory::Memory;
 use tidewire_rc::{Inbox, Ledger};
@@ -95,6 +95,8 @@ fn open_lane(lanes: &mut [Option<Lane>], lane: LaneId) -> Option<&mut Lane> {
 }
 
 impl<M: Memory> Driver<M> for Verbs {
+    type Queue<'a> = SendQueue<'a>;
+
     #[inline]
     fn abilities(&self) -> Abilities {
         self.abilities
@@ -105,34 +107,9 @@ impl<M: Memory> Driver<M> for Verbs {
     }
 
     #[inline(always)]
-    fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
-        let lane = open_lane(&mut self.lanes, lane).ok_or(Refusal::Full)?;
-        lane.post(work, fenced, &mut self.ledger, &self.abilities)
-    }
-
-    #[inline(always)]
-    fn post_and_ring(
-        &mut self,
-        lane: LaneId,
-        work: Work<'_, M>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        let lane = open_lane(&mut self.lanes, lane).ok_or(Refusal::Full)?;
-        lane.post(work, fenced, &mut self.ledger, &self.abilities)?;
-        lane.ring(&mut self.ledger);
-        Ok(())
-    }
-
-    fn post_device_probe(&mut self, lane: LaneId, byte: DeviceByte) -> Result<(), Refusal> {
-        let lane = open_lane(&mut self.lanes, lane).ok_or(Refusal::Full)?;
-        let (work, fenced) = lane.device_probe::<M>(byte);
-        lane.post(work, fenced, &mut self.ledger, &self.abilities)
-    }
-
-    fn ring(&mut self, lane: LaneId) {
-        if let Some(lane) = open_lane(&mut self.lanes, lane) {
-            lane.ring(&mut self.ledger);
-        }
+    fn queue(&mut self, lane: LaneId) -> Option<SendQueue<'_>> {
+        let Self { lanes, ledger, abilities, .. } = self;
+        Some(SendQueue { lane: open_lane(lanes, lane)?, ledger, abilities })
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -163,6 +140,26 @@ impl<M: Memory> Driver<M> for Verbs {
     /// The wake-up makes the first of [`Verbs::wake_fds`] readable.
     fn arm(&mut self) -> bool {
         !self.ledger.has_suspects() && self.completions.arm()
+    }
+}
+
+/// The send queue of one lane of [`Verbs`].
+pub struct SendQueue<'a> {
+    lane: &'a mut Lane,
+    ledger: &'a mut Ledger,
+    abilities: &'a Abilities,
+}
+
+impl<M: Memory> Queue<M> for SendQueue<'_> {
+    #[inline(always)]
+    fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
+        self.lane.post(work, mode.contains(Mode::FENCED), self.ledger, self.abilities)?;
+        Ok(Posted::Pending)
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {
+        self.lane.ring(self.ledger);
     }
 }
 

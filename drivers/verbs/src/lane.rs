@@ -5,7 +5,7 @@ use crate::completion::Completion;
 use crate::rail::Opened;
 use std::io;
 use tidewire_core::driver::{
-    Abilities, Cause, DeviceByte, Event, LaneId, Native, Payload, Refusal, Work, frame,
+    Abilities, Cause, Event, LaneId, Native, Payload, Refusal, Work, frame,
 };
 use tidewire_core::memory::Memory;
 use tidewire_rc::{Account, Inbox, LaneBuffer, Ledger, Outgoing, ProbeWords};
@@ -42,10 +42,6 @@ impl Lane {
         self.account.connect();
     }
 
-    pub fn device_probe<'a, M>(&self, byte: DeviceByte) -> (Work<'a, M>, bool) {
-        self.words.device_probe(byte, &self.buffer)
-    }
-
     /// Posts every receive buffer that is free.
     pub fn post_receives(&mut self) -> io::Result<()> {
         while let Some(span) = self.buffer.next_receive() {
@@ -64,6 +60,10 @@ impl Lane {
         ledger: &mut Ledger,
         abilities: &Abilities,
     ) -> Result<(), Refusal> {
+        let (work, fenced) = match work {
+            Work::DeviceProbe(byte) => self.words.device_probe(byte, &self.buffer),
+            work => (work, fenced),
+        };
         ledger.charge(&mut self.account)?;
         self.push(work, fenced, abilities).inspect_err(|_| ledger.credit(&mut self.account, 1))
     }
@@ -78,7 +78,9 @@ impl Lane {
         let (operation, span) = match work {
             Work::Write { from, to } => (Operation::Write(to), from),
             Work::Read { from, to } => (Operation::Read(from), to),
-            Work::Probe => (Operation::Read(self.words.source()), self.buffer.probe_landing()),
+            Work::Probe | Work::DeviceProbe(_) => {
+                (Operation::Read(self.words.source()), self.buffer.probe_landing())
+            }
             Work::Atomic { at, atomic } if abilities.native.contains(Native::ATOMICS) => {
                 (Operation::Atomic(at, atomic), self.buffer.next_result()?)
             }

@@ -61,7 +61,7 @@ pub mod sys;
 mod sysfs;
 
 pub use device::{Access, Device, Registration};
-pub use driver::Verbs;
+pub use driver::{SendQueue, Verbs};
 pub use error::Error;
 pub use events::PortChange;
 pub use filter::DeviceFilter;

@@ -6,7 +6,7 @@ use tidewire_core::{Counters, Failure, Reason, Resource};
 use tidewire_loopback::Mishap;
 
 use crate::sights::SIGHTS;
-use crate::world::{Death, Shortcut, World, network};
+use crate::world::{Death, Sighting, World, network};
 
 /// Something that some runs must reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub(crate) enum Situation {
     /// One of [`SIGHTS`] was seen.
     Seen(&'static str),
     Network(Mishap),
-    Took(Shortcut),
+    AtQueue(Sighting),
     Failed(Failure),
     TaskFailed(Failure),
     Ended(Reason),
@@ -73,7 +73,7 @@ impl Default for Tally {
         let situations = (COUNTERS.map(|(name, _)| Counted(name)).into_iter())
             .chain(SIGHTS.map(|(name, _)| Seen(name)))
             .chain(Mishap::ALL.map(Network))
-            .chain(Shortcut::ALL.map(Took))
+            .chain(Sighting::ALL.map(AtQueue))
             .chain(failures.map(Failed))
             .chain(failures.map(TaskFailed))
             .chain([TaskFailed(Failure::TimedOut)])
@@ -109,7 +109,7 @@ impl Tally {
         for mishap in Mishap::ALL {
             self.add_times(Situation::Network(mishap), counters.happened(mishap));
         }
-        world.shortcuts().iter().for_each(|&shortcut| self.add(Situation::Took(shortcut)));
+        world.sightings().iter().for_each(|&sighting| self.add(Situation::AtQueue(sighting)));
         let history = world.history();
         for (name, shows) in SIGHTS {
             let times = history.works.iter().filter(|work| shows(&history, work)).count();

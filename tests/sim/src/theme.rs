@@ -24,8 +24,8 @@ pub(crate) enum Theme {
     Cancelling,
     /// Work fails for its keys and its memory.
     Refusals,
-    /// Most work takes the fast path, and stays in its log,
-    Logged,
+    /// Most work is short, and is posted as it is submitted,
+    Short,
     /// or is done at once.
     Instant,
 }
@@ -44,7 +44,7 @@ impl Theme {
                 Cancelling,
                 Cancelling,
                 Refusals,
-                Logged,
+                Short,
                 Instant,
             ])
         }
@@ -61,7 +61,7 @@ impl Theme {
             }
             Self::Riding => (1, vec![AreaPlan::KEYED]),
             Self::RidingAmongRendezvous => (1, vec![AreaPlan::KEYED, AreaPlan::UNKEYED]),
-            Self::Logged | Self::Instant => {
+            Self::Short | Self::Instant => {
                 (node.config.lanes_per_rail.min(2), vec![AreaPlan::KEYED])
             }
             Self::LatePackets => (2, vec![AreaPlan::KEYED]),
@@ -95,7 +95,7 @@ impl Theme {
                 }
             }
             Self::Riding => {}
-            Self::Logged | Self::Instant => workload.favour_short_work(),
+            Self::Short | Self::Instant => workload.favour_short_work(),
             Self::RidingAmongRendezvous => workload.bytes_max = 2600,
             Self::LatePackets => {
                 weather.faults =

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::io;
 
 use tidewire_core::driver::{
-    Abilities, Destination, Driver, Event, LaneAddress, LaneId, Message, Payload, Received,
-    Refusal, Setup, Span, Target, Work,
+    Abilities, Destination, Driver, Event, LaneAddress, LaneId, Message, Mode, Payload, Posted,
+    Queue, Received, Refusal, Setup, Span, Target, Work,
 };
 use tidewire_core::memory::{Atomic, Fault, Keys, Memory, Rights};
 
@@ -115,6 +115,7 @@ fn describe(work: &Work<'_, HeapMemory>) -> Note {
         Work::Read { from, to } => native(kind::READ, from, span(to)),
         Work::Atomic { at, atomic } => native(kind::ATOMIC, at, atomic_words(atomic)),
         Work::Probe => Note::new(&[kind::PROBE], &[]),
+        Work::DeviceProbe(_) => unreachable!("the suite has no device memory"),
         Work::Send { header, payload: Payload::Bytes(bytes) } => {
             Note::new(&[kind::BYTES, header.len() as u64], &[header, bytes].concat())
         }
@@ -124,27 +125,36 @@ fn describe(work: &Work<'_, HeapMemory>) -> Note {
     }
 }
 
+/// A send queue of the far rail. It finishes no work at once.
+pub struct FarQueue<'a> {
+    rail: &'a FarRail,
+    lane: LaneId,
+}
+
+impl Queue<HeapMemory> for FarQueue<'_> {
+    fn post(&mut self, work: Work<'_, HeapMemory>, mode: Mode) -> Result<Posted, Refusal> {
+        let answer = ask(&self.rail.line, || {
+            let (mut note, fenced) = (describe(&work), mode.contains(Mode::FENCED));
+            note.words.splice(..0, [call::POST, self.lane.0.into(), fenced.into()]);
+            note
+        });
+        POSTED[answer.words[0] as usize].map(|()| Posted::Pending)
+    }
+
+    fn ring(&mut self) {
+        self.rail.on_lane(call::RING, self.lane, &[]);
+    }
+}
+
 impl Driver<HeapMemory> for FarRail {
+    type Queue<'a> = FarQueue<'a>;
+
     fn abilities(&self) -> Abilities {
         self.abilities
     }
 
-    fn post(
-        &mut self,
-        lane: LaneId,
-        work: Work<'_, HeapMemory>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        let answer = ask(&self.line, || {
-            let mut note = describe(&work);
-            note.words.splice(..0, [call::POST, lane.0.into(), fenced.into()]);
-            note
-        });
-        POSTED[answer.words[0] as usize]
-    }
-
-    fn ring(&mut self, lane: LaneId) {
-        self.on_lane(call::RING, lane, &[]);
+    fn queue(&mut self, lane: LaneId) -> Option<FarQueue<'_>> {
+        Some(FarQueue { rail: self, lane })
     }
 
     fn poll(&mut self) -> Option<Event> {

@@ -8,7 +8,7 @@ use tidewire_core::driver::{
 use tidewire_core::memory::{Memory, Rights};
 
 use super::line::{CAUSES, Line, Note, POSTED, RECEIVED, atomic, call, kind, place};
-use crate::{HeapMemory, Registration, Rig, Side, allocations_during};
+use crate::{HeapMemory, Posting, Registration, Rig, Side, allocations_during};
 
 struct Server<R: Rig> {
     // The guards come first, so that they are dropped before the rig and the memory.

@@ -54,7 +54,7 @@ macro_rules! with_cases {
                 work_of_zero_length_finishes_and_moves_nothing
                 a_finished_write_no_longer_needs_its_source
                 a_probe_makes_earlier_writes_visible
-                work_that_is_performed_is_done_and_raises_no_event
+                work_that_finishes_at_once_is_done_and_raises_no_event
             }
             atomics {
                 fetch_add_returns_the_old_value_and_wraps

@@ -1,6 +1,6 @@
 //! Writes, reads and probes.
 
-use tidewire_core::driver::{Native, Work};
+use tidewire_core::driver::{Mode, Native, Posted, Work};
 
 use super::{Outcome, Skipped};
 use crate::bench::Bench;
@@ -156,22 +156,21 @@ pub fn a_probe_makes_earlier_writes_visible(bench: &mut Bench) -> Outcome {
     Ok(())
 }
 
-pub fn work_that_is_performed_is_done_and_raises_no_event(bench: &mut Bench) -> Outcome {
+pub fn work_that_finishes_at_once_is_done_and_raises_no_event(bench: &mut Bench) -> Outcome {
     bench.require(Native::TRANSFERS | Native::ATOMICS)?;
     let (end, remote) = (bench.link(0), bench.remote(64));
-    Skipped::unless(bench.rail(end.side()).is_instant(), format_args!("the rail is not instant"))?;
     let (source, copy) = (bench.local(24).filled(1), bench.local(24));
-    // A driver may decline until posted work has shown it the way.
+    // A driver may have no room until posted work has shown it the way.
     bench.post(end, remote.add(0, 0));
     bench.finish(end);
 
     let rail = bench.rail(end.side());
-    let mut perform = |work| rail.perform(end.lane(), work);
-    assert_eq!(perform(source.write(0, 24, remote.at(60))), None, "it is out of bounds");
-    assert_eq!(perform(source.write(0, 24, remote.at(8))), Some(0));
-    assert_eq!(perform(copy.read(0, 24, remote.at(8))), Some(0));
-    assert_eq!(perform(remote.add(8, 0)), Some(source.word(0)));
-    assert_eq!(perform(Work::Probe), Some(0));
+    let mut post = |work| rail.post_as(end.lane(), work, Mode::MAY_FINISH);
+    let is_instant = post(source.write(0, 24, remote.at(8))) == Ok(Posted::Finished(0));
+    Skipped::unless(is_instant, format_args!("the rail finishes no work at once"))?;
+    assert_eq!(post(copy.read(0, 24, remote.at(8))), Ok(Posted::Finished(0)));
+    assert_eq!(post(remote.add(8, 0)), Ok(Posted::Finished(source.word(0))));
+    assert_eq!(post(Work::Probe), Ok(Posted::Finished(0)));
     remote.assert_only(8, &source.bytes(0, 24));
     copy.assert_only(0, &source.bytes(0, 24));
     bench.settle();

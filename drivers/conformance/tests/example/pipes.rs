@@ -5,8 +5,8 @@ use std::io::{Error, ErrorKind};
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex};
 use tidewire_core::driver::{
-    Abilities, Cause, Destination, Driver, Event, Fabric, LaneAddress, LaneId, Message, Native,
-    Ordered, PAYLOAD_BYTES_MIN, Received, Refusal, Setup, Work, frame,
+    Abilities, Cause, Destination, Driver, Event, Fabric, LaneAddress, LaneId, Message, Mode,
+    Native, Ordered, PAYLOAD_BYTES_MIN, Posted, Queue, Received, Refusal, Setup, Work, frame,
 };
 use tidewire_core::memory::Memory;
 
@@ -23,7 +23,7 @@ pub struct Directory {
     next_address: u64,
 }
 
-struct Lane {
+pub struct Lane {
     address: u64,
     inbox: Receiver<Frame>,
     peer: Option<SyncSender<Frame>>,
@@ -74,7 +74,35 @@ impl Pipes {
     }
 }
 
+impl<M: Memory> Queue<M> for &mut Lane {
+    fn post(&mut self, work: Work<'_, M>, _: Mode) -> Result<Posted, Refusal> {
+        let peer = self.peer.as_ref().filter(|_| self.unrung + self.finished < LANE_DEPTH);
+        let peer = peer.ok_or(Refusal::Full)?;
+        let Work::Send { header, payload } = work else { return Err(Refusal::Fault) };
+        if payload.length() > PAYLOAD_BYTES_MIN {
+            return Err(Refusal::Fault);
+        }
+        let mut bytes = [0; frame::BYTES];
+        let length = frame::write(&mut bytes, header, &payload)?;
+        match peer.try_send((length, bytes)) {
+            Ok(()) => self.unrung += 1,
+            Err(TrySendError::Disconnected(_)) if self.health == Health::Sound => {
+                self.health = Health::Broken;
+                return Err(Refusal::Full);
+            }
+            Err(_) => return Err(Refusal::Full),
+        }
+        Ok(Posted::Pending)
+    }
+
+    fn ring(&mut self) {
+        self.finished += std::mem::take(&mut self.unrung);
+    }
+}
+
 impl<M: Memory> Driver<M> for Pipes {
+    type Queue<'a> = &'a mut Lane;
+
     fn abilities(&self) -> Abilities {
         Abilities {
             fabric: Fabric::local(Arc::as_ptr(&self.directory).addr() as u64),
@@ -87,32 +115,8 @@ impl<M: Memory> Driver<M> for Pipes {
         }
     }
 
-    fn post(&mut self, id: LaneId, work: Work<'_, M>, _fenced: bool) -> Result<(), Refusal> {
-        let lane = self.lane(id).filter(|lane| lane.unrung + lane.finished < LANE_DEPTH);
-        let Some(Lane { peer: Some(peer), unrung, health, .. }) = lane else {
-            return Err(Refusal::Full);
-        };
-        let Work::Send { header, payload } = work else { return Err(Refusal::Fault) };
-        if payload.length() > PAYLOAD_BYTES_MIN {
-            return Err(Refusal::Fault);
-        }
-        let mut bytes = [0; frame::BYTES];
-        let length = frame::write(&mut bytes, header, &payload)?;
-        match peer.try_send((length, bytes)) {
-            Ok(()) => *unrung += 1,
-            Err(TrySendError::Disconnected(_)) if *health == Health::Sound => {
-                *health = Health::Broken;
-                return Err(Refusal::Full);
-            }
-            Err(_) => return Err(Refusal::Full),
-        }
-        Ok(())
-    }
-
-    fn ring(&mut self, id: LaneId) {
-        if let Some(lane) = self.lane(id) {
-            lane.finished += std::mem::take(&mut lane.unrung);
-        }
+    fn queue(&mut self, id: LaneId) -> Option<&mut Lane> {
+        self.lane(id)
     }
 
     fn poll(&mut self) -> Option<Event> {

@@ -1,5 +1,6 @@
 //! Stalls, failures, keys and counters on a perfect network.
 
+use tidewire_conformance::Posting;
 use tidewire_core::driver::{
     Cause, Destination, Driver, Event, Fabric, LaneId, Setup, Target, Work,
 };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tidewire_conformance::Posting;
 use tidewire_core::driver::{Cause, Driver, Event, Setup, Work};
 use tidewire_core::memory::Memory;
 use tidewire_loopback::{Action, Faults, Mishap, Pace, Step};

@@ -3,8 +3,8 @@
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
-use tidewire_conformance::HeapMemory;
-use tidewire_core::driver::{Driver, Event, LaneId, Payload, Setup, Span, Target, Work};
+use tidewire_conformance::{HeapMemory, Posting};
+use tidewire_core::driver::{Event, LaneId, Payload, Setup, Span, Target, Work};
 use tidewire_core::memory::{Atomic, Keys, Memory, Rights};
 use tidewire_loopback::{Action, Faults, Network, Pace, Port, Profile, Share, Step};
 

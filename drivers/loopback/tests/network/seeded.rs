@@ -1,5 +1,6 @@
 //! Runs under every fault at once.
 
+use tidewire_conformance::Posting;
 use tidewire_core::driver::{Destination, Driver, Event, Setup, Work};
 use tidewire_loopback::{Counters, Faults, Mishap, Pace};
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-use tidewire_conformance::HeapMemory;
+use tidewire_conformance::{HeapMemory, Posting};
 use tidewire_core::driver::{Driver, Target, Work};
 use tidewire_core::memory::{Atomic, Rights};
 use tidewire_loopback::{Network, Port, Profile, Share};

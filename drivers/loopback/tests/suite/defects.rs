@@ -5,10 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tidewire_conformance::{HeapMemory, run};
 use tidewire_core::driver::{
-    Abilities, Cause, Destination, Driver, Event, LaneAddress, LaneId, Message, Ordered, Received,
-    Refusal, Setup, Span, Target, Work,
+    Abilities, Cause, Destination, Driver, Event, LaneAddress, LaneId, Message, Mode, Ordered,
+    Posted, Queue, Received, Refusal, Setup, Span, Target, Work,
 };
-use tidewire_loopback::{Error, Faults, Port, Profile};
+use tidewire_loopback::{Error, Faults, Port, Profile, SendQueue};
 
 use crate::rig::{Loopback, Shared};
 
@@ -30,12 +30,10 @@ enum Defect {
 
 struct Defective(Port<Shared>, Defect);
 
-impl Driver<HeapMemory> for Defective {
-    fn abilities(&self) -> Abilities {
-        Abilities { ordered: Ordered::all(), ..self.0.abilities() }
-    }
+struct DefectiveQueue<'a>(SendQueue<'a, Shared>, Defect);
 
-    fn post(&mut self, lane: LaneId, work: Work<HeapMemory>, fenced: bool) -> Result<(), Refusal> {
+impl Queue<HeapMemory> for DefectiveQueue<'_> {
+    fn post(&mut self, work: Work<HeapMemory>, mode: Mode) -> Result<Posted, Refusal> {
         let work = match (self.1, work) {
             (Defect::WritesAByteTooMany, Work::Write { from, to }) => {
                 Work::Write { from: Span { length: from.length + 1, ..from }, to }
@@ -46,17 +44,30 @@ impl Driver<HeapMemory> for Defective {
             },
             (_, work) => work,
         };
-        match self.0.post(lane, work, fenced && self.1 != Defect::IgnoresTheFenceBit) {
-            Err(Refusal::Full) if self.1 == Defect::DropsWorkWhenFull => Ok(()),
+        let ignores_fences = self.1 == Defect::IgnoresTheFenceBit;
+        match self.0.post(work, if ignores_fences { mode - Mode::FENCED } else { mode }) {
+            Err(Refusal::Full) if self.1 == Defect::DropsWorkWhenFull => Ok(Posted::Pending),
             answer => answer,
         }
     }
 
-    fn ring(&mut self, lane: LaneId) {
+    fn ring(&mut self) {
         if self.1 == Defect::Allocates {
-            black_box(Box::new(lane));
+            black_box(Box::new(0));
         }
-        self.0.ring(lane);
+        self.0.ring();
+    }
+}
+
+impl Driver<HeapMemory> for Defective {
+    type Queue<'a> = DefectiveQueue<'a>;
+
+    fn abilities(&self) -> Abilities {
+        Abilities { ordered: Ordered::all(), ..self.0.abilities() }
+    }
+
+    fn queue(&mut self, lane: LaneId) -> Option<DefectiveQueue<'_>> {
+        Some(DefectiveQueue(self.0.queue(lane)?, self.1))
     }
 
     fn poll(&mut self) -> Option<Event> {

@@ -1,13 +1,12 @@
 //! The driver: the verbs driver's slow side, and our own rings.
 
 use super::{ThreadDomain, completion_layout, queue_pair_layout, unusable};
-use crate::{CompletionRing, Mmio, ReceiveRing, Rings, SendRing, Slot, barrier};
+use crate::{CompletionRing, Mmio, ReceiveRing, Rings, SendQueue, SendRing, Slot, barrier};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{env, fmt};
 use tidewire_core::driver::{
-    Abilities, Destination, DeviceByte, Driver, Event, LaneAddress, LaneId, Message, Reach,
-    Received, Refusal, Setup, Work,
+    Abilities, Destination, Driver, Event, LaneAddress, LaneId, Message, Reach, Received, Setup,
 };
 use tidewire_core::memory::Memory;
 use tidewire_verbs::rail::{Opened, Rail};
@@ -114,6 +113,8 @@ fn check_environment(device: &Device) -> Result<(), Error> {
 }
 
 impl<M: Memory> Driver<M> for Mlx5 {
+    type Queue<'a> = SendQueue<'a, Mmio>;
+
     #[inline]
     fn abilities(&self) -> Abilities {
         Driver::<M>::abilities(&self.rings)
@@ -124,27 +125,8 @@ impl<M: Memory> Driver<M> for Mlx5 {
     }
 
     #[inline(always)]
-    fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
-        self.rings.post(lane, work, fenced)
-    }
-
-    fn post_device_probe(&mut self, lane: LaneId, byte: DeviceByte) -> Result<(), Refusal> {
-        Driver::<M>::post_device_probe(&mut self.rings, lane, byte)
-    }
-
-    #[inline(always)]
-    fn ring(&mut self, lane: LaneId) {
-        Driver::<M>::ring(&mut self.rings, lane);
-    }
-
-    #[inline(always)]
-    fn post_and_ring(
-        &mut self,
-        lane: LaneId,
-        work: Work<'_, M>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        self.rings.post_and_ring(lane, work, fenced)
+    fn queue(&mut self, lane: LaneId) -> Option<Self::Queue<'_>> {
+        Driver::<M>::queue(&mut self.rings, lane)
     }
 
     #[inline(always)]

@@ -115,7 +115,7 @@ impl Request {
             (raw.opcode, raw.wr.rdma.remote_addr, raw.wr.rdma.rkey) = (opcode, at.address, at.key);
         };
         match *work {
-            Work::Probe => transfer(sys::IBV_WR_RDMA_READ, PROBE),
+            Work::Probe | Work::DeviceProbe(_) => transfer(sys::IBV_WR_RDMA_READ, PROBE),
             Work::Read { from, to } => {
                 transfer(sys::IBV_WR_RDMA_READ, from);
                 span = to;

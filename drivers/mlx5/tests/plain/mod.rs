@@ -3,8 +3,8 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::ptr::NonNull;
-use tidewire_conformance::HeapMemory;
-use tidewire_core::driver::{Driver, Fabric, LaneId, Target};
+use tidewire_conformance::{HeapMemory, Posting};
+use tidewire_core::driver::{Fabric, LaneId, Target};
 use tidewire_mlx5::*;
 
 pub const PROBE: Target = Target { address: 0x0123_4567_89ab_cde8, key: 0x5151 };
@@ -187,7 +187,7 @@ impl<P: Platform> Plain<P> {
         Ok(())
     }
 
-    pub fn driver(&mut self) -> &mut dyn Driver<HeapMemory> {
+    pub fn driver(&mut self) -> &mut dyn Posting<HeapMemory> {
         &mut self.rings
     }
 }

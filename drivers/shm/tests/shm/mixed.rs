@@ -4,9 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use tidewire_conformance::Posting;
 use tidewire_core::control::{Chore, MESSAGE_BYTES_MAX};
 use tidewire_core::driver::{
-    Abilities, Destination, Driver, Event, Fabric, LaneId, Message, Received, Refusal, Work,
+    Abilities, Destination, Driver, Event, Fabric, LaneId, Message, Mode, Posted, Queue, Received,
+    Refusal, Work,
 };
 use tidewire_core::memory::{Atomic, Fault, Memory, RailKeys, Rights, SharedBytes};
 use tidewire_core::{
@@ -86,7 +88,31 @@ macro_rules! forward {
     )*};
 }
 
+struct SendQueue<'a>(&'a mut dyn Posting<Bytes>, LaneId);
+
+impl Queue<Bytes> for SendQueue<'_> {
+    fn post(&mut self, work: Work<'_, Bytes>, mode: Mode) -> Result<Posted, Refusal> {
+        self.0.post_as(self.1, work, mode)
+    }
+
+    fn ring(&mut self) {
+        self.0.ring(self.1);
+    }
+}
+
 impl Driver<Bytes> for Rail {
+    type Queue<'a> = SendQueue<'a>;
+
+    fn queue(&mut self, lane: LaneId) -> Option<SendQueue<'_>> {
+        Some(SendQueue(
+            match self {
+                Self::Shm(rail) => &mut **rail,
+                Self::Loopback(rail) => rail,
+            },
+            lane,
+        ))
+    }
+
     fn abilities(&self) -> Abilities {
         match self {
             Self::Shm(rail) => Driver::<Bytes>::abilities(&**rail),
@@ -95,8 +121,6 @@ impl Driver<Bytes> for Rail {
     }
 
     forward! {
-        fn post(&mut self, lane: LaneId, work: Work<'_, Bytes>, fenced: bool) -> Result<(), Refusal>;
-        fn ring(&mut self, lane: LaneId) -> ();
         fn poll(&mut self) -> Option<Event>;
         fn message(&mut self, lane: LaneId) -> Message;
         fn receive(&mut self, lane: LaneId, destination: Destination<'_, Bytes>) -> Received;

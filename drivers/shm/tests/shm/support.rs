@@ -3,9 +3,9 @@
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
-use tidewire_conformance::{HeapMemory, SECRET};
+use tidewire_conformance::{HeapMemory, Posting, SECRET};
 use tidewire_core::driver::{
-    Cause, Destination, Driver, Event, LaneId, Payload, Refusal, Setup, Target, Work,
+    Cause, Destination, Event, LaneId, Payload, Refusal, Setup, Target, Work,
 };
 use tidewire_core::memory::{Atomic, Rights};
 use tidewire_shm::{Options, Pages, Registration, Shm};
@@ -19,7 +19,7 @@ pub fn rail() -> Shm {
     Shm::new(Options::default()).unwrap()
 }
 
-pub fn driver(rail: &mut Shm) -> &mut dyn Driver<HeapMemory> {
+pub fn driver(rail: &mut Shm) -> &mut dyn Posting<HeapMemory> {
     rail
 }
 

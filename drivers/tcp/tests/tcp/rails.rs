@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use tidewire_conformance::HeapMemory;
+use tidewire_conformance::{HeapMemory, Posting};
 use tidewire_core::driver::{
     Cause, Destination, Driver, Event, LaneId, Payload, Received, Refusal, Setup, Work,
 };

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use tidewire_conformance::Posting;
 use tidewire_core::driver::{
     Destination, Driver, Event, LaneId, Payload, Received, Refusal, Setup, Work,
 };

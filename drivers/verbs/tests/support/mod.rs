@@ -10,7 +10,7 @@ pub mod rail_cases;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
-use tidewire_conformance::{HeapMemory, Rig, Side};
+use tidewire_conformance::{HeapMemory, Posting, Rig, Side};
 use tidewire_core::driver::{Driver, Event, LaneId, Payload, Setup, Span, Target, Work};
 use tidewire_core::memory::Rights;
 use tidewire_verbs::{Access, Device, Error, Options, PortChange, Registration, Verbs};

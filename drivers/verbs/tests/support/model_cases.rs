@@ -5,6 +5,7 @@ use super::rail_cases::becomes_readable;
 use super::{Page, Pair, Rail, message};
 use std::iter;
 use std::time::Duration;
+use tidewire_conformance::Posting;
 use tidewire_core::driver::{Cause, Destination, Event, LaneId, Work};
 use tidewire_core::memory::Atomic;
 use tidewire_verbs::{Options, PortChange};

@@ -3,6 +3,7 @@
 use super::{PATIENCE, Page, Pair, Rail, message};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
+use tidewire_conformance::Posting;
 use tidewire_core::driver::{Cause, Destination, Event, LaneId, Received, Refusal, Target, Work};
 use tidewire_verbs::{Error, Options};
 

@@ -6,6 +6,7 @@ mod environment;
 mod info;
 mod loopback;
 mod pin;
+mod queue;
 mod rdma;
 mod self_test;
 mod settings;
@@ -34,11 +35,11 @@ pub(crate) use text::bare;
 pub(crate) use wishes::Wishes;
 
 use crate::memory::Bytes;
+use queue::Queue;
 use std::os::fd::BorrowedFd;
 use tidewire_core::control::{LaneOutcome, LaneStep};
 use tidewire_core::driver::{
-    self, Abilities, Destination, DeviceByte, Event, LaneId, Message, Reach, Received, Refusal,
-    Work,
+    self, Abilities, Destination, Event, LaneId, Message, Reach, Received,
 };
 use tidewire_mlx5::Mlx5;
 use tidewire_shm::Shm;
@@ -72,24 +73,6 @@ macro_rules! call {
     };
 }
 
-/// The same, with the verbs driver inlined too, so that it gets only the code for one kind of work.
-macro_rules! post {
-    ($rail:expr, $method:ident($($argument:expr),*)) => {
-        match $rail {
-            Rail::Verbs(rail) => {
-                second_choice();
-                rail.$method($($argument),*)
-            }
-            other => call!(other, $method($($argument),*)),
-        }
-    };
-}
-
-/// Keeps the compiler from giving up any of the direct path's registers for what follows.
-#[cold]
-#[inline(always)]
-const fn second_choice() {}
-
 #[cold]
 #[inline(never)]
 fn outlined<T>(call: impl FnOnce() -> T) -> T {
@@ -97,6 +80,8 @@ fn outlined<T>(call: impl FnOnce() -> T) -> T {
 }
 
 impl driver::Driver<Bytes> for Rail {
+    type Queue<'a> = Queue<'a>;
+
     fn abilities(&self) -> Abilities {
         call!(self, abilities())
     }
@@ -106,37 +91,8 @@ impl driver::Driver<Bytes> for Rail {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn post(&mut self, lane: LaneId, work: Work<'_, Bytes>, fenced: bool) -> Result<(), Refusal> {
-        post!(self, post(lane, work, fenced))
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn ring(&mut self, lane: LaneId) {
-        call!(self, ring(lane));
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn post_and_ring(
-        &mut self,
-        lane: LaneId,
-        work: Work<'_, Bytes>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        post!(self, post_and_ring(lane, work, fenced))
-    }
-
-    fn post_device_probe(&mut self, lane: LaneId, byte: DeviceByte) -> Result<(), Refusal> {
-        call!(self, post_device_probe(lane, byte))
-    }
-
-    #[inline(always)]
-    fn is_instant(&self) -> bool {
-        matches!(self, Self::Shm(_))
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn perform(&mut self, lane: LaneId, work: Work<'_, Bytes>) -> Option<u64> {
-        if let Self::Shm(rail) = self { rail.perform(lane, work) } else { None }
+    fn queue(&mut self, lane: LaneId) -> Option<Queue<'_>> {
+        Queue::of(self, lane)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

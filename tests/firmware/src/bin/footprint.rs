@@ -62,7 +62,7 @@ extern "C" fn _start() {
         chore set_time deadline_us lane_done control_received control_lost
         counters endpoint_counters rail_counters peaks vacancy endpoint_info remote_info prefers_nic
     );
-    #[cfg(feature = "full")]
+    #[cfg(feature = "batches")]
     keep!(Worker:
         submit_batch batch_status batch_timings task_status ended_batch free_batch
         cancel_task cancel_batch has_pending_tasks

@@ -7,9 +7,9 @@ mod control;
 mod moves;
 mod node;
 mod order;
+mod queues;
 mod rail;
 mod regions;
-mod shortcuts;
 mod statuses;
 
 use std::cell::{Ref, RefCell};
@@ -28,10 +28,10 @@ pub use caller::Caller;
 pub use control::{Channels, Mail};
 pub use node::Node;
 pub use order::{Order, Verb};
+use queues::Queues;
+pub(crate) use queues::Sighting;
 pub use rail::{Network, Posting, Rail, Tap, network};
 pub use regions::Region;
-pub(crate) use shortcuts::Shortcut;
-use shortcuts::Shortcuts;
 
 /// What becomes of the rails of a node that stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub struct Stage {
     arena: Bump,
     history: Rc<RefCell<History>>,
     tap: RefCell<Option<Tap>>,
-    shortcuts: RefCell<Shortcuts>,
+    queues: RefCell<Queues>,
 }
 
 /// Workers, their control channels and a virtual clock. A thread has one at a time.
@@ -78,7 +78,7 @@ impl<'a> World<'a> {
         network(Network::reset);
         stage.arena.reset();
         stage.tap.take();
-        stage.shortcuts.take();
+        stage.queues.take();
         stage.history = History::of_this_thread();
         stage.history.take();
         stage.history.borrow_mut().traced = stage.traced;
@@ -121,8 +121,8 @@ impl<'a> World<'a> {
         self.stage.history.borrow_mut()
     }
 
-    pub(crate) fn shortcuts(&self) -> Ref<'a, [Shortcut]> {
-        Ref::map(self.stage.shortcuts.borrow(), |shortcuts| &shortcuts.seen[..])
+    pub(crate) fn sightings(&self) -> Ref<'a, [Sighting]> {
+        Ref::map(self.stage.queues.borrow(), |queues| &queues.seen[..])
     }
 
     /// Shows `tap` all that is posted from now on.

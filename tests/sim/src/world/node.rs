@@ -177,7 +177,7 @@ impl<'a> Node<'a> {
             self.lanes.sort_by_key(|(_, lane)| lane.0);
         }
         if step == LaneStep::Close {
-            self.stage.shortcuts.borrow_mut().note_closed(self.index, lane);
+            self.stage.queues.borrow_mut().note_closed(self.index, lane);
         }
         let port = &mut self.worker.rails()[rail].port;
         let outcome = (!fails || step == LaneStep::Close).then(|| step.take(port, lane).ok());

@@ -1,17 +1,15 @@
 //! The network, and a driver that lets a test see and change what crosses it.
 
 use std::cell::RefCell;
-use std::panic::Location;
 
 use tidewire_core::driver::{
-    Abilities, Destination, DeviceByte, Driver, Event, LaneId, Message, Received, Refusal, Target,
-    Work,
+    Abilities, Destination, Driver, Event, LaneId, Message, Mode, Posted, Queue, Received, Refusal,
+    Target, Work,
 };
 use tidewire_core::memory::Rights;
 use tidewire_loopback::{Port, Share};
 
 use super::Stage;
-use super::shortcuts::{Shortcut, Way};
 use crate::check::Rule;
 use crate::history::{AreaId, End, Window};
 
@@ -101,73 +99,63 @@ fn reach(work: &Work<'_, Window>) -> Option<(Target, usize, Rights)> {
     }
 }
 
-impl Driver<Window> for Rail<'_> {
-    fn abilities(&self) -> Abilities {
-        self.port.abilities()
-    }
+/// The send queue of one of a [`Rail`]'s lanes.
+pub struct SendQueue<'r, 'a> {
+    rail: &'r mut Rail<'a>,
+    lane: LaneId,
+}
 
-    #[track_caller]
-    fn post(&mut self, lane: LaneId, work: Work<'_, Window>, fenced: bool) -> Result<(), Refusal> {
-        let mut changed = Vec::new();
-        let work = match (self.stage.tap.borrow_mut().as_mut(), work) {
+impl Queue<Window> for SendQueue<'_, '_> {
+    fn post(&mut self, work: Work<'_, Window>, mode: Mode) -> Result<Posted, Refusal> {
+        let (rail, lane, mut changed) = (&mut *self.rail, self.lane, Vec::new());
+        let (node, stage) = (rail.node, rail.stage);
+        let work = match (stage.tap.borrow_mut().as_mut(), work) {
             (Some(tap), Work::Send { header, payload }) => {
                 changed.extend(header);
-                tap(Posting { node: self.node, lane, header: Some(&mut changed) });
+                tap(Posting { node, lane, header: Some(&mut changed) });
                 Work::Send { header: &changed, payload }
             }
             (Some(tap), work) => {
-                tap(Posting { node: self.node, lane, header: None });
+                tap(Posting { node, lane, header: None });
                 work
             }
             (None, work) => work,
         };
-        let (text, reach) = (self.describe(&work), reach(&work));
-        let way = Way::of(Location::caller(), matches!(work, Work::Probe));
-        let result = self.port.post(lane, work, fenced);
-        self.stage.shortcuts.borrow_mut().note_post(self.node, lane, way, result.is_ok());
-        let fenced = if fenced { "fenced " } else { "" };
-        self.trace(format_args!("posts on lane {}: {fenced}{text}: {result:?}", lane.0));
-        result.inspect(|()| self.note_post(reach))
-    }
-
-    #[track_caller]
-    fn post_and_ring(
-        &mut self,
-        lane: LaneId,
-        work: Work<'_, Window>,
-        fenced: bool,
-    ) -> Result<(), Refusal> {
-        self.post(lane, work, fenced).map(|()| self.ring(lane))
-    }
-
-    fn post_device_probe(&mut self, lane: LaneId, byte: DeviceByte) -> Result<(), Refusal> {
-        let result = self.port.post_device_probe(lane, byte);
-        let way = Way::of(Location::caller(), true);
-        self.stage.shortcuts.borrow_mut().note_post(self.node, lane, way, result.is_ok());
-        self.trace(format_args!("probes on lane {}: {byte:x?}: {result:?}", lane.0));
-        result.inspect(|()| self.note_post(None))
-    }
-
-    fn is_instant(&self) -> bool {
-        self.port.is_instant()
-    }
-
-    fn perform(&mut self, lane: LaneId, work: Work<'_, Window>) -> Option<u64> {
-        let (text, reach) = (self.describe(&work), reach(&work));
-        let done =
-            if let Work::Probe = work { Shortcut::InstantFlush } else { Shortcut::InstantWork };
-        let value = self.is_instant().then(|| self.port.perform(lane, work))?;
-        self.trace(format_args!("performs on lane {}: {text}: {value:?}", lane.0));
-        let seen = value.map_or(Shortcut::InstantDeclined, |_| done);
-        if !self.stage.shortcuts.borrow_mut().note_instant(self.node, lane, seen) {
-            let what = format!("node {} performs on a busy lane", self.node);
-            self.stage.history.borrow_mut().complain(Rule::Order, what);
+        if mode.contains(Mode::MAY_FINISH) && !stage.queues.borrow_mut().is_idle(node, lane) {
+            let what = format!("node {node} lets work finish at once on a busy lane");
+            stage.history.borrow_mut().complain(Rule::Order, what);
         }
-        value.inspect(|_| self.note_post(reach))
+        let (text, reach) = (rail.describe(&work), reach(&work));
+        let is_probe = matches!(work, Work::Probe);
+        let result = rail.port.queue(lane).ok_or(Refusal::Full)?.post(work, mode);
+        let fenced = if mode.contains(Mode::FENCED) { "fenced " } else { "" };
+        rail.trace(format_args!("posts on lane {}: {fenced}{text}: {result:?}", lane.0));
+        result.inspect(|&posted| {
+            stage.queues.borrow_mut().note_post(node, lane, posted, is_probe);
+            rail.note_post(reach);
+        })
     }
 
-    fn ring(&mut self, lane: LaneId) {
-        self.port.ring(lane);
+    fn ring(&mut self) {
+        self.rail.stage.queues.borrow_mut().note_ring(self.rail.node, self.lane);
+        if let Some(mut queue) = self.rail.port.queue(self.lane) {
+            queue.ring();
+        }
+    }
+}
+
+impl<'a> Driver<Window> for Rail<'a> {
+    type Queue<'r>
+        = SendQueue<'r, 'a>
+    where
+        Self: 'r;
+
+    fn abilities(&self) -> Abilities {
+        self.port.abilities()
+    }
+
+    fn queue(&mut self, lane: LaneId) -> Option<SendQueue<'_, 'a>> {
+        Some(SendQueue { rail: self, lane })
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -176,7 +164,7 @@ impl Driver<Window> for Rail<'_> {
         if let Event::Finished { lane, count, .. } | Event::Failed { lane, finished: count, .. } =
             event
         {
-            self.stage.shortcuts.borrow_mut().note_finished(self.node, lane, count);
+            self.stage.queues.borrow_mut().note_finished(self.node, lane, count);
         }
         Some(event)
     }

@@ -176,10 +176,10 @@ fn counters_and_peaks_have_the_values_of_what_was_done() -> Result<(), Error> {
     let traffic = counters.traffic;
     assert_eq!((traffic.operations, traffic.bytes), (2 * 4 + 2, 2 * 50 + 7 + 9));
     assert_eq!((traffic.retries, traffic.failovers), (5, 1));
-    assert_eq!((counters.cancellations, counters.fence_waits, counters.slices_peak), (2, 1, 5));
+    assert_eq!((counters.cancellations, counters.fence_waits, counters.slices_peak), (2, 1, 4));
     assert_eq!((rail.traffic, rail.posted_bytes, rail.posted_bytes_peak), (traffic, 0, 50));
     assert_eq!((peaks.requests, peaks.batches, peaks.tasks), (1, 2, 5));
-    assert_eq!((peaks.slices, peaks.task_bytes), (5, 65));
+    assert_eq!((peaks.slices, peaks.task_bytes), (4, 65));
     world.on(side).close()?;
     assert_sound(&mut world);
     assert_eq!(world.nodes[0].worker.rail_counters(0)?, rail, "a rail outlasts its endpoints");

@@ -89,7 +89,7 @@ fn parked_work_is_cancelled_at_once_and_breaks_the_fence_after_it() -> Result<()
 }
 
 #[test]
-fn a_merged_slice_is_cancelled_for_every_task_that_shares_it() -> Result<(), Error> {
+fn a_task_that_is_cancelled_before_it_is_posted_costs_its_neighbour_nothing() -> Result<(), Error> {
     let stage = &mut Stage::default();
     let (mut world, side) = connected(stage, &plans::<2>(narrow));
     let batch = world.on(side).submit_batch(&BatchOrder::of([16, 8, 8, 16].map(adjoining)))?;
@@ -97,7 +97,22 @@ fn a_merged_slice_is_cancelled_for_every_task_that_shares_it() -> Result<(), Err
     world.on(side).cancel(tasks[2])?;
     assert_sound(&mut world);
     let statuses: Vec<_> = tasks.iter().map(|&task| status(&world, task)).collect();
-    assert_eq!(statuses, [(DONE, 16), (CANCELLED, 0), (CANCELLED, 0), (DONE, 16)]);
+    assert_eq!(statuses, [(DONE, 16), (DONE, 8), (CANCELLED, 0), (DONE, 16)]);
+    Ok(())
+}
+
+#[test]
+fn a_merged_slice_that_is_lost_is_cancelled_for_every_task_that_shares_it() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(narrow));
+    stall(&world, 1, 0, true);
+    let batch = world.on(side).submit_batch(&BatchOrder::of([8, 8, 16].map(adjoining)))?;
+    let tasks = tasks(&world, batch);
+    world.on(side).cancel(tasks[1])?;
+    world.fail_lane(0, 0);
+    assert_sound(&mut world);
+    let statuses: Vec<_> = tasks.iter().map(|&task| status(&world, task)).collect();
+    assert_eq!(statuses, [(CANCELLED, 0), (CANCELLED, 0), (DONE, 16)]);
     Ok(())
 }
 

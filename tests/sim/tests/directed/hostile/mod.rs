@@ -3,7 +3,7 @@
 mod forged;
 mod random;
 
-use tidewire_core::driver::{Driver, Payload, Work};
+use tidewire_core::driver::{Driver, Mode, Payload, Queue, Work};
 use tidewire_sim::{Region, World};
 
 /// Sends a message on one of the liar's lanes, behind the back of its core.
@@ -11,8 +11,9 @@ fn inject(world: &mut World<'_>, rank: usize, header: &[u8], payload_bytes: usiz
     let liar = &mut world.nodes[1];
     let (_, lane) = liar.lanes[rank];
     let (port, payload) = (&mut liar.worker.rails()[0].port, vec![0xee; payload_bytes]);
-    if port.post(lane, Work::Send { header, payload: Payload::Bytes(&payload) }, false).is_ok() {
-        port.ring(lane);
+    let mut queue = port.queue(lane).unwrap();
+    if queue.post(Work::Send { header, payload: Payload::Bytes(&payload) }, Mode::empty()).is_ok() {
+        queue.ring();
     }
 }
 

@@ -1,0 +1,75 @@
+//! Which lane a slice goes on, and the quota that it takes there.
+//!
+//! A lane takes a slice only while it has fewer bytes posted than its rail's quota has left, so one
+//! that stalls leaves half of what it found for the others. A lane with none always takes one.
+
+use super::Priority;
+use crate::collections::ones;
+use crate::endpoint::Peer;
+
+/// How long each live lane is expected to take over its slices and `bytes` more. One whose speed is
+/// not known is taken to be as fast as the fastest.
+fn forecast<D, M>(peer: &Peer<D, M>, bytes: u32) -> impl Fn(usize) -> u64 {
+    let pace = |ordinal: usize| peer.lanes[ordinal].meter.pace(peer.shared.now_us);
+    let fastest = ones(peer.endpoint.live()).filter_map(pace).min().unwrap_or(1);
+    move |ordinal| {
+        let load_bytes = peer.lanes[ordinal].meter.load_bytes() + u64::from(bytes);
+        load_bytes.saturating_mul(pace(ordinal).unwrap_or(fastest).into())
+    }
+}
+
+/// Those of some live lanes that have quota for a slice, without those that would take twice as long
+/// over it as waiting for the best. Each priority sees half as much of a quota as the one above it.
+#[inline]
+pub(super) fn open_among<D, M>(
+    peer: &Peer<D, M>,
+    live: u64,
+    bytes: u32,
+    priority: Priority,
+) -> u64 {
+    let quota = peer.shared.config.rail_bytes_max >> priority as u32;
+    let has_quota = |&ordinal: &usize| {
+        let lane = &peer.lanes[ordinal];
+        let posted_bytes = peer.shared.tallies[usize::from(lane.rail())].posted_bytes;
+        let load_bytes = lane.meter.load_bytes();
+        load_bytes == 0 || load_bytes + posted_bytes + u64::from(bytes) <= quota
+    };
+    let open = ones(live).filter(has_quota);
+    if live & live.wrapping_sub(1) == 0 {
+        return open.fold(0, |mask, ordinal| mask | 1 << ordinal);
+    }
+    let time = forecast(peer, bytes);
+    let best = ones(live).map(&time).min().unwrap_or(0);
+    open.filter(|&ordinal| time(ordinal) / 2 <= best).fold(0, |mask, ordinal| mask | 1 << ordinal)
+}
+
+/// The bytes that a lane may add, in slices of any length, before it has no quota for another.
+pub(super) fn headroom<D, M>(peer: &Peer<D, M>, ordinal: usize, priority: Priority) -> u64 {
+    let lane = &peer.lanes[ordinal];
+    let used = lane.meter.load_bytes() + peer.shared.tallies[usize::from(lane.rail())].posted_bytes;
+    (peer.shared.config.rail_bytes_max >> priority as u32).saturating_sub(used) / 2
+}
+
+/// The one of `lanes` that is expected to finish a slice first.
+#[inline]
+pub(super) fn soonest<D, M>(peer: &Peer<D, M>, lanes: u64, bytes: u32) -> Option<usize> {
+    if lanes & lanes.wrapping_sub(1) == 0 {
+        return ones(lanes).next();
+    }
+    let time = forecast(peer, bytes);
+    ones(lanes).min_by_key(|&ordinal| time(ordinal))
+}
+
+/// Counts slices that have been posted against their lane.
+pub(super) fn charge<D, M>(peer: &mut Peer<D, M>, ordinal: usize, bytes: u64) {
+    let lane = &mut peer.lanes[ordinal];
+    lane.meter.load(bytes, peer.shared.now_us);
+    peer.shared.tallies[usize::from(lane.rail())].charge(bytes);
+}
+
+/// Gives that back, when they have finished or were lost.
+pub(super) fn discharge<D, M>(peer: &mut Peer<D, M>, ordinal: usize, bytes: u64) {
+    let lane = &mut peer.lanes[ordinal];
+    lane.meter.unload(bytes, peer.shared.now_us);
+    peer.shared.tallies[usize::from(lane.rail())].posted_bytes -= bytes;
+}

@@ -1,0 +1,176 @@
+//! The records of tasks.
+
+use super::Status;
+use crate::collections::SlotIndex;
+use crate::error::Failure;
+use crate::index::{BatchIndex, PatternIndex, TaskIndex};
+use crate::region::Extent;
+use core::ops::{Index, IndexMut};
+
+flags! {
+    pub(super) struct State: u8 {
+        /// No more slices will be cut from it.
+        const CUT = 1;
+        /// It has had a slice that takes a probe to know that it has landed, and no seal has ended since.
+        const DIRTY = 1 << 1;
+        const ENDED = 1 << 2;
+    }
+}
+
+/// A task, or one pair of regions of a block list.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Job {
+    /// Of a block list's own, only the length counts.
+    pub(super) extent: Extent,
+    pub(super) arrived_bytes: u64,
+    /// Where its blocks are, if it is a block list.
+    pub(super) pattern: Option<PatternIndex>,
+    /// The units of its slices that have not ended.
+    pub(super) units: u16,
+    pub(super) state: State,
+    pub(super) failure: Option<Failure>,
+    /// How it fails if a cancel or a deadline costs it any bytes.
+    pub(super) stop: Option<Failure>,
+    pub(super) batch: BatchIndex,
+    previous: TaskIndex,
+    next: TaskIndex,
+}
+
+static_assertions::assert_eq_size!(Job, [u8; 64]);
+
+impl Job {
+    pub const NONE: Self = Self::new(Extent::NONE, BatchIndex(0));
+
+    #[inline(always)]
+    pub(super) const fn new(extent: Extent, batch: BatchIndex) -> Self {
+        Self {
+            extent,
+            arrived_bytes: 0,
+            pattern: None,
+            units: 0,
+            state: State::empty(),
+            failure: None,
+            stop: None,
+            batch,
+            previous: TaskIndex(0),
+            next: TaskIndex(0),
+        }
+    }
+
+    /// The one behind it in its chain, unless it is the last.
+    #[inline(always)]
+    pub(super) const fn next(&self) -> TaskIndex {
+        self.next
+    }
+
+    pub(super) const fn previous(&self) -> TaskIndex {
+        self.previous
+    }
+
+    /// Whether slices are still to be cut from it.
+    #[inline(always)]
+    pub(super) const fn wants_slices(&self) -> bool {
+        self.failure.is_none() && self.extent.length > 0
+    }
+
+    /// Whether it has nothing left to wait for, and has not ended.
+    #[inline(always)]
+    pub(super) fn is_due(&self) -> bool {
+        self.state == State::CUT && self.units == 0
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let result = self.state.contains(State::ENDED).then(|| self.failure.map_or(Ok(()), Err));
+        Status { result, bytes: self.arrived_bytes }
+    }
+}
+
+/// So many slots that are linked in a row.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Chain {
+    pub first: TaskIndex,
+    pub last: TaskIndex,
+    pub count: u32,
+}
+
+impl Chain {
+    pub const EMPTY: Self = Self { first: TaskIndex(0), last: TaskIndex(0), count: 0 };
+}
+
+/// The slots of tasks. Nothing outside the core names one, so they need no handles, and a whole chain
+/// is freed in one step.
+pub(super) struct Jobs<'a> {
+    slots: &'a mut [Job],
+    first_free: TaskIndex,
+    free: u32,
+}
+
+impl<'a> Jobs<'a> {
+    pub fn new(slots: &'a mut [Job]) -> Self {
+        (1..).zip(&mut *slots).for_each(|(next, slot)| slot.next = TaskIndex(next));
+        Self { first_free: TaskIndex(0), free: slots.len() as u32, slots }
+    }
+
+    pub const fn capacity(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    pub const fn free(&self) -> u32 {
+        self.free
+    }
+
+    /// Stores jobs for which there is room at the back of a chain. Free slots are linked already.
+    #[inline(always)]
+    pub fn extend(&mut self, chain: &mut Chain, jobs: impl Iterator<Item = Job>) {
+        if chain.count == 0 {
+            chain.first = self.first_free;
+        } else {
+            self.slots[chain.last.place()].next = self.first_free;
+        }
+        let (mut previous, mut index, mut count) = (chain.last, self.first_free, 0);
+        for job in jobs {
+            let slot = &mut self.slots[index.place()];
+            let next = slot.next;
+            *slot = Job { previous, next, ..job };
+            (previous, index, count) = (index, next, count + 1);
+        }
+        (chain.last, chain.count) = (previous, chain.count + count);
+        (self.first_free, self.free) = (index, self.free - count);
+    }
+
+    pub fn release(&mut self, chain: Chain) {
+        if chain.count > 0 {
+            self[chain.last].next = core::mem::replace(&mut self.first_free, chain.first);
+            self.free += chain.count;
+        }
+    }
+
+    pub fn iter(&self, chain: Chain) -> impl Iterator<Item = TaskIndex> {
+        self.row(chain.first, chain.count)
+    }
+
+    /// So many of a chain, from `first`.
+    pub fn row(&self, mut first: TaskIndex, count: u32) -> impl Iterator<Item = TaskIndex> {
+        (0..count).map(move |_| {
+            let next = self[first].next;
+            core::mem::replace(&mut first, next)
+        })
+    }
+}
+
+impl Index<TaskIndex> for Jobs<'_> {
+    type Output = Job;
+
+    #[inline(always)]
+    fn index(&self, index: TaskIndex) -> &Job {
+        &self.slots[index.place()]
+    }
+}
+
+impl IndexMut<TaskIndex> for Jobs<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: TaskIndex) -> &mut Job {
+        &mut self.slots[index.place()]
+    }
+}

@@ -1,0 +1,212 @@
+//! Probes: proving that what a lane has carried has landed.
+//!
+//! A probe is posted behind the work that it covers without waiting for it, so a flush or a fence
+//! costs one round trip. A lane is *dirty* from a write until a probe is posted behind it.
+
+use super::{Peer, Session};
+use crate::collections::ones;
+use crate::driver::{Driver, Native, Posted, Refusal};
+use crate::error::Failure;
+use crate::index::RequestIndex;
+use crate::lane::{Lane, Owner, Unit};
+use crate::region::Path;
+use crate::request::{Body, Flags, Probes, Stamp};
+
+/// What an endpoint has yet to prove, besides the writes of its dirty lanes.
+#[derive(Debug)]
+pub(super) struct Proofs {
+    /// The unfinished probes of fences. Others are units of their requests and batches.
+    fence_probes: u32,
+    /// Whether a dirty lane was retired, so that every live lane must be probed in its place.
+    is_owed_everywhere: bool,
+    retirements: u32,
+}
+
+impl Proofs {
+    pub const NONE: Self = Self { fence_probes: 0, is_owed_everywhere: false, retirements: 0 };
+
+    /// Whether every write that has finished is visible.
+    #[inline]
+    pub fn is_calm(&self, lanes: &[Lane]) -> bool {
+        self.fence_probes == 0 && !self.is_owed_everywhere && !lanes.iter().any(Lane::is_dirty)
+    }
+
+    pub const fn begin_fence_probe(&mut self) {
+        self.fence_probes += 1;
+    }
+
+    pub const fn end_fence_probe(&mut self) {
+        self.fence_probes -= 1;
+    }
+
+    pub const fn note_retirement(&mut self, lane: &Lane) {
+        self.is_owed_everywhere |= lane.is_busy() || lane.is_dirty();
+        self.retirements = self.retirements.wrapping_add(1);
+    }
+}
+
+/// The work that probes go behind.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    /// All of it, on every lane.
+    Everything,
+    /// Native work that was posted on these lanes. If a lane has ever been lost, it may be on any.
+    Native(u64),
+}
+
+impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
+    /// Puts the oldest flush behind the work of every lane, once all that was submitted before it is on
+    /// the lanes, so that it ends after all of that. Returns whether anything moved.
+    #[inline]
+    pub fn post_flush(&mut self) -> bool {
+        let Some(index) = self.endpoint.queues.due_flush(self.requests, self.lanes) else {
+            return false;
+        };
+        let Body::Flush(mut probes, parent) = self.requests[index].body() else { return false };
+        let marker = Unit::marker(Owner::Request(index), self.requests[index].stamp());
+        let (units, is_done) = self.post_probes(&mut probes, Scope::Everything, &marker);
+        self.requests[index].advance(units, Body::Flush(probes, parent));
+        if is_done {
+            self.leave_queue(index);
+        }
+        is_done || units > 0
+    }
+
+    /// Ends the posting of a get into device memory, with a probe behind its reads on each lane.
+    pub fn post_behind_get(
+        &mut self,
+        index: RequestIndex,
+        path: Path,
+        mut probes: Probes,
+    ) -> Result<(), Refusal> {
+        let marker = Unit::marker(Owner::Request(index), self.requests[index].stamp());
+        // While every lane works, its pieces have gone on those that suit it.
+        let all = self.all_lanes();
+        let lanes = if self.endpoint.live == all { self.suited_lanes(all, path) } else { all };
+        let marker = Unit { path: Some(path), ..marker };
+        let (units, is_done) = self.post_probes(&mut probes, Scope::Native(lanes), &marker);
+        self.requests[index].advance(units, Body::DeviceGet(path, probes));
+        is_done.then(|| self.leave_queue(index)).ok_or(Refusal::Full)
+    }
+
+    /// Goes on putting a probe on each lane that has work or is dirty. Returns the units that this has
+    /// added, and whether every lane has its probe now.
+    pub fn post_probes(&mut self, probes: &mut Probes, scope: Scope, marker: &Unit) -> (u16, bool) {
+        debug_assert!(!self.endpoint.has_lost_units);
+        if !self.hand_on_debt() {
+            return (0, false);
+        }
+        let retirements = self.endpoint.proofs.retirements;
+        if probes.retirements != retirements {
+            *probes = Probes { done: 0, retirements };
+        }
+        let lanes = match scope {
+            Scope::Native(lanes) if retirements == 0 => lanes,
+            _ => self.all_lanes(),
+        };
+        let mut units = 0;
+        for ordinal in ones(lanes & !probes.done) {
+            let is_due = self.lanes[ordinal].is_dirty() || self.lanes[ordinal].is_busy();
+            if !is_due
+                || self
+                    .mark(ordinal, matches!(scope, Scope::Everything), marker, &mut units)
+                    .is_ok()
+            {
+                probes.done |= 1 << ordinal;
+            }
+        }
+        (units, lanes & !probes.done == 0)
+    }
+
+    /// Puts probes behind one lane's software work and its native work, each of which ends in order.
+    #[inline]
+    fn mark(
+        &mut self,
+        ordinal: usize,
+        covers_software: bool,
+        marker: &Unit,
+        units: &mut u16,
+    ) -> Result<(), Refusal> {
+        if self.endpoint.live >> ordinal & 1 == 0 {
+            return Err(Refusal::Full);
+        }
+        let (lane, terms) = (&mut self.lanes[ordinal], &self.endpoint.terms);
+        let is_native = terms.native.contains(Native::TRANSFERS);
+        let has_software = covers_software
+            && lane.awaited.newest().is_some_and(|newest| newest.owner != marker.owner);
+        if !is_native || has_software {
+            lane.probe_in_software(self.shared.rails, terms.window, !is_native, marker)?;
+            *units += 2;
+        }
+        if is_native {
+            match lane.probe(self.shared.rails, marker)? {
+                Posted::Pending => *units += 1,
+                Posted::Finished(_) => self.note_answer(ordinal),
+            }
+        }
+        Ok(())
+    }
+
+    /// Probes the dirty lanes, and only those, if parked work or a close waits for nothing else that is
+    /// queued. While batches run, their seals do the probing. Returns whether it posted any.
+    #[inline]
+    pub fn probe_for_fence(&mut self) -> bool {
+        let (queues, is_closing) =
+            (&self.endpoint.queues, self.endpoint.session == Session::Closing);
+        let is_due =
+            (queues.has_parked() || is_closing) && !queues.has_ready() && !queues.has_running();
+        if !is_due || !self.hand_on_debt() {
+            return false;
+        }
+        let (marker, mut moved) = (Unit::marker(Owner::Fence, Stamp::NONE), false);
+        for ordinal in ones(self.endpoint.live) {
+            let mut units = 0;
+            if self.lanes[ordinal].is_dirty()
+                && self.mark(ordinal, false, &marker, &mut units).is_ok()
+            {
+                if units > 0 {
+                    self.endpoint.proofs.begin_fence_probe();
+                }
+                self.shared.counters.fence_probes += 1;
+                moved = true;
+            }
+        }
+        moved
+    }
+
+    /// Makes the live lanes dirty in the place of one that was retired. Returns `false` if that must
+    /// wait until one is live.
+    #[inline]
+    fn hand_on_debt(&mut self) -> bool {
+        let (proofs, live) = (&mut self.endpoint.proofs, self.endpoint.live);
+        if proofs.is_owed_everywhere && live != 0 {
+            ones(live).for_each(|ordinal| self.lanes[ordinal].note_write());
+            proofs.is_owed_everywhere = false;
+        }
+        !proofs.is_owed_everywhere
+    }
+}
+
+/// Its part in flushes of the whole worker, which are called *sweeps*.
+impl<D, M> Peer<'_, '_, D, M> {
+    /// Takes a new sweep's place in the endpoint's order. Returns the failure that it inherits.
+    pub fn begin_sweep(&mut self) -> Option<Failure> {
+        let is_settled = self.endpoint.is_settled(self.lanes);
+        let serial = self.endpoint.order.take_stamp().serial;
+        self.endpoint.ledger.begin_sweep(serial, is_settled)
+    }
+
+    /// Whether a sweep must nest a flush in the endpoint.
+    pub fn needs_sweeping(&mut self) -> bool {
+        if self.endpoint.is_settled(self.lanes) {
+            self.endpoint.ledger.end_sweeps();
+        }
+        self.endpoint.ledger.is_being_swept()
+    }
+
+    /// Does so, with a request slot for which there is room.
+    pub fn nest_flush(&mut self, sweep: RequestIndex) {
+        self.requests[sweep].hold(1);
+        self.enqueue(Body::Flush(Probes::NONE, Some(sweep)), Flags::SILENT);
+    }
+}

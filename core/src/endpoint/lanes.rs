@@ -1,0 +1,115 @@
+//! Which of an endpoint's lanes take a piece of work.
+
+use super::Peer;
+use crate::collections::ones;
+use crate::driver::{Driver, Mode, Refusal};
+use crate::lane::{self, Class, Hazard, Lane};
+use crate::region::{Method, Path, Route};
+use crate::request::Stamp;
+
+/// An atomic stops waiting for its rail when each lane there has failed this often.
+const ATOMIC_PATIENCE: u8 = 2;
+
+/// Whether some lanes may suit a route better than others.
+#[inline(always)]
+pub(super) const fn is_choosy<M>(route: &Route<M>) -> bool {
+    let [near, far] = route.far_rails();
+    route.region().is_none() || !near.is_empty() || !far.is_empty()
+}
+
+/// Those of `among` that are near both regions of a transfer, or else near one, or else all. For a
+/// native atomic, those that reach its domain.
+#[inline(always)]
+pub(super) fn suited<M>(lanes: &[Lane], mut among: u64, route: Route<M>) -> u64 {
+    if route.region().is_none() && matches!(route.path().method, Method::Native) {
+        return among & route.import().atomic_lanes;
+    }
+    for far in route.far_rails() {
+        if !far.is_empty() {
+            rare!();
+            let near = ones(among).filter(|&ordinal| !far.contains(lanes[ordinal].rail()));
+            let near = near.fold(0, |mask, ordinal| mask | 1 << ordinal);
+            among = if near == 0 { among } else { near };
+        }
+    }
+    among
+}
+
+impl<'a, D, M> Peer<'_, 'a, D, M> {
+    #[inline(always)]
+    pub const fn all_lanes(&self) -> u64 {
+        u64::MAX.unbounded_shr(u64::BITS - self.lanes.len() as u32)
+    }
+
+    /// Those of `among` that suit work of `path` best.
+    #[inline]
+    pub fn suited_lanes(&self, among: u64, path: Path) -> u64 {
+        suited(self.lanes, among, self.shared.route(path))
+    }
+
+    /// The lane in whose queue work of `path` waits, unless all lanes suit it.
+    #[inline]
+    pub fn home_lane(&self, path: Path) -> Option<u8> {
+        let suited = self.suited_lanes(self.all_lanes(), path);
+        (suited != self.all_lanes()).then_some(suited.trailing_zeros() as u8)
+    }
+
+    /// Whether `path` is that of a native atomic whose lanes all keep failing.
+    pub fn is_out_of_reach(&self, path: Path) -> bool {
+        path.kind.is_atomic() && path.method == Method::Native && {
+            let domain = self.suited_lanes(self.all_lanes(), path);
+            domain & self.endpoint.live == 0
+                && ones(domain).all(|at| self.lanes[at].link.strikes() >= ATOMIC_PATIENCE)
+        }
+    }
+
+    /// The one of `lanes` to try next. Short operations prefer the first, so that few lanes get dirty,
+    /// and the pieces of long ones go round all of them.
+    #[inline]
+    pub fn next_lane(&mut self, lanes: u64, is_striped: bool) -> Option<usize> {
+        if !is_striped {
+            return ones(lanes).next();
+        }
+        let start = self.endpoint.next_lane;
+        let ordinal = (ones(lanes.rotate_right(start.into())).next()? + usize::from(start)) % 64;
+        self.endpoint.next_lane = (ordinal as u8 + 1) % 64;
+        Some(ordinal)
+    }
+
+    /// What admitted work could overtake on a lane.
+    #[inline(always)]
+    pub(super) fn hazard(&mut self, ordinal: usize, class: Class, stamp: Stamp) -> Hazard {
+        match self.endpoint.order.is_riding() {
+            true => self.lanes[ordinal].hazard(class, stamp.epoch, self.endpoint.ordered),
+            false => Hazard::None,
+        }
+    }
+
+    /// Begins a burst of admitted work on a live lane.
+    #[expect(clippy::type_complexity, reason = "the route borrows what the burst leaves")]
+    #[cfg_attr(for_speed, inline(always))]
+    pub fn burst_on(
+        &mut self,
+        ordinal: usize,
+        path: Path,
+        stamp: Stamp,
+    ) -> Result<(lane::Burst<'_, 'a, D::Queue<'_>, M>, Route<'_, 'a, M>), Refusal>
+    where
+        D: Driver<M>,
+    {
+        let (hazard, shared) =
+            (self.hazard(ordinal, Class::of(path.kind), stamp), &mut *self.shared);
+        let route = Route::of(&shared.regions, &shared.remotes, path);
+        let (lane, cuts) = (&mut self.lanes[ordinal], self.endpoint.cuts);
+        Ok((lane.burst(shared.rails, route, cuts, hazard, Mode::empty())?, route))
+    }
+
+    /// Starts what has been posted on the live lanes. Returns whether that was anything.
+    #[inline]
+    pub fn ring_lanes(&mut self) -> bool
+    where
+        D: Driver<M>,
+    {
+        ones(self.endpoint.live).fold(false, |any, at| self.lanes[at].ring(self.shared.rails) | any)
+    }
+}

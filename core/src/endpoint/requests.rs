@@ -1,0 +1,212 @@
+//! The life of a request: queued, admitted, posted piece by piece, and ended.
+//!
+//! Each ends exactly once, when it is in no queue and no lane has a unit of it, so nothing touches
+//! its buffer afterwards.
+
+use super::{Endpoint, Peer};
+use crate::error::Failure;
+use crate::id::RequestId;
+use crate::index::RequestIndex;
+use crate::lane::{Class, Owner, Role, Unit};
+use crate::region::{Extent, Method};
+use crate::request::{Body, Flags, Probes, Request, Requests, Stage};
+
+/// What has passed its fence.
+pub(crate) enum Admission {
+    Request,
+    Batch(RequestIndex),
+}
+
+impl Endpoint<'_> {
+    /// Takes on a request for which there is room, behind all that waits.
+    #[inline]
+    pub fn enqueue(&mut self, requests: &mut Requests, body: Body, flags: Flags) -> RequestId {
+        let id = requests.insert(Request::new(self.index(), self.order.take_stamp(), body, flags));
+        self.park(requests, RequestIndex(id.0.index()));
+        id
+    }
+
+    #[inline]
+    fn park(&mut self, requests: &mut Requests, index: RequestIndex) {
+        let request = &mut requests[index];
+        let stamp = request.stamp();
+        match request.body() {
+            Body::Flush(_, Some(_)) => self.ledger.begin_nested(stamp.serial),
+            Body::Flush(_, None) => request.report(self.ledger.begin_flush(stamp.serial)),
+            _ if self.order.is_broken(stamp.epoch) => return self.refuse(requests, index),
+            _ => self.order.join(),
+        }
+        self.queues.park(requests, index);
+        self.open = 0;
+    }
+
+    /// Ends a request that is due.
+    #[inline]
+    fn conclude(&mut self, requests: &mut Requests, index: RequestIndex) {
+        let request = &mut requests[index];
+        let serial = request.stamp().serial;
+        match request.body() {
+            Body::Flush(_, None) => {
+                request
+                    .report(Failure::first_loss(self.ledger.end_flush(serial), request.failure()));
+            }
+            Body::Flush(_, Some(parent)) => {
+                self.ledger.end_nested(serial);
+                requests[parent].release();
+            }
+            _ => {}
+        }
+        self.queues.end(requests, index);
+    }
+}
+
+impl<D, M> Peer<'_, '_, D, M> {
+    /// See [`Endpoint::enqueue`].
+    #[inline]
+    pub fn enqueue(&mut self, body: Body, flags: Flags) -> RequestId {
+        self.endpoint.enqueue(self.requests, body, flags)
+    }
+
+    /// The same for the anchor of a batch, which has a slot of its own.
+    pub fn enqueue_anchor(&mut self, anchor: RequestIndex) {
+        debug_assert!(self.requests.is_anchor(anchor) && !self.requests[anchor].is_pending());
+        let (index, stamp) = (self.endpoint.index(), self.endpoint.order.take_stamp());
+        self.requests[anchor] = Request::new(index, stamp, Body::Batch, Flags::empty());
+        self.endpoint.park(self.requests, anchor);
+    }
+
+    /// Admits the oldest parked request, if its fence allows that. A flush is behind no fence.
+    #[inline]
+    pub fn admit(&mut self) -> Option<Admission> {
+        let index = self.endpoint.queues.of(self.lanes, Stage::Parked).first()?;
+        let (body, epoch) = (self.requests[index].body(), self.requests[index].stamp().epoch);
+        let (rider, is_relaxed) = match body {
+            Body::Operation(Extent { path, .. }) => {
+                let is_relaxed = self.shared.route(path).is_relaxed();
+                let is_kept_in_order = path.method == Method::Native && !is_relaxed;
+                (if is_kept_in_order { Class::of(path.kind) } else { Class::empty() }, is_relaxed)
+            }
+            Body::Notify(_) => (Class::WRITE, false),
+            _ => (Class::empty(), false),
+        };
+        let Endpoint { order, riders, proofs, counters, .. } = &mut *self.endpoint;
+        let request = &mut self.requests[index];
+        if !request.is_flush()
+            && !order.clears(epoch, || riders.intersects(rider), || proofs.is_calm(self.lanes))
+        {
+            let is_news = u64::from(!request.flags().contains(Flags::WAITED));
+            self.shared.counters.parked += is_news;
+            counters.fence_waits += is_news;
+            request.mark(Flags::WAITED);
+            return None;
+        }
+        if is_relaxed {
+            order.note_relaxed();
+        }
+        match body {
+            Body::Notify(_) => request.mark(order.enter_letter()),
+            Body::Flush(..) => order.enter_native(),
+            Body::Operation(extent) if extent.path.method == Method::Native => order.enter_native(),
+            _ => request.mark(order.enter_unordered()),
+        }
+        self.requeue(index);
+        Some(if matches!(body, Body::Batch) { Admission::Batch(index) } else { Admission::Request })
+    }
+
+    /// Moves an admitted request to the queue for what it has left to post.
+    #[inline]
+    pub(super) fn requeue(&mut self, index: RequestIndex) {
+        let request = &self.requests[index];
+        let stage = match request.body() {
+            Body::Flush(..) | Body::Batch => Stage::Running,
+            _ => match request.path().and_then(|path| self.home_lane(path)) {
+                Some(ordinal) => Stage::ReadyFor(ordinal),
+                None => Stage::Ready,
+            },
+        };
+        self.endpoint.queues.remove(self.requests, self.lanes, index);
+        self.endpoint.queues.add(self.requests, self.lanes, index, stage);
+    }
+
+    /// The stages whose queues may have requests to post.
+    #[inline(always)]
+    pub fn ready_stages(&self) -> impl Iterator<Item = Stage> + use<D, M> {
+        self.endpoint.queues.ready_stages()
+    }
+
+    #[inline(always)]
+    pub fn first_in(&self, stage: Stage) -> Option<RequestIndex> {
+        self.endpoint.queues.of(self.lanes, stage).first()
+    }
+
+    /// Notes that a piece of a ready operation has been posted, and what is left of that.
+    #[inline]
+    pub fn note_posted(&mut self, index: RequestIndex, piece: &Extent, rest: Option<Extent>) {
+        let body = match rest {
+            Some(rest) => Body::Operation(rest),
+            None if piece.length > 0 && self.shared.route(piece.path).fills_device() => {
+                Body::DeviceGet(piece.path, Probes::NONE)
+            }
+            None => Body::Posted(0),
+        };
+        self.requests[index].advance(piece.path.method.units(), body);
+        self.requests[index].mark(Flags::POSTED);
+        if let Body::Posted(_) = body {
+            self.leave_queue(index);
+        }
+    }
+
+    /// Takes a request out of its queue: it has nothing more to post.
+    #[inline]
+    pub fn leave_queue(&mut self, index: RequestIndex) {
+        let stage = self.requests[index].stage();
+        if stage == Stage::InFlight {
+            return;
+        }
+        self.endpoint.queues.remove(self.requests, self.lanes, index);
+        if self.requests[index].is_due() {
+            if stage != Stage::Parked {
+                self.endpoint.order.leave(self.requests[index].flags());
+            }
+            self.endpoint.conclude(self.requests, index);
+        }
+    }
+
+    /// Counts more units of a request, of a piece that is posted again.
+    pub fn hold(&mut self, index: RequestIndex, units: u16) {
+        self.requests[index].hold(units);
+    }
+
+    /// See [`Unit::note_fetched`].
+    pub fn note_fetched(&mut self, unit: &Unit, value: u64) {
+        unit.note_fetched(self.requests, value);
+    }
+
+    /// See [`Endpoint::finish_operations`].
+    #[inline(never)]
+    pub fn finish_operations(&mut self, ordinal: usize, count: u32) -> u32 {
+        self.endpoint.finish_operations(&mut self.lanes[ordinal], self.requests, count)
+    }
+
+    /// Forgets a unit that is in no ring any more. If its owner is the endpoint's, that may end.
+    #[inline]
+    pub fn end_unit(&mut self, unit: &Unit) {
+        if self.endpoint.suspect.is_some() {
+            self.endpoint.acquit(core::slice::from_ref(unit));
+        }
+        match unit.owner {
+            Owner::Silent => self.endpoint.order.leave_native(1),
+            Owner::Request(index) if self.requests[index].release() => {
+                self.endpoint.order.leave(self.requests[index].flags());
+                self.endpoint.conclude(self.requests, index);
+            }
+            Owner::Fence if unit.role != Role::Ask => self.endpoint.proofs.end_fence_probe(),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    pub fn take_ended_anchor(&mut self) -> Option<RequestIndex> {
+        self.endpoint.queues.take_ended_anchor(self.requests)
+    }
+}

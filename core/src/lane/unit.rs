@@ -1,0 +1,125 @@
+//! The record of one unit of work that a driver or the peer's core has.
+
+use crate::collections::Sequence;
+use crate::index::{BatchIndex, RequestIndex, TaskIndex};
+use crate::region::{Buffer, Extent, Path};
+use crate::request::{Requests, Stamp};
+
+/// Who waits for a unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Owner {
+    /// Only the endpoint: it is a silent operation, and has no other record.
+    Silent,
+    Request(RequestIndex),
+    /// So many tasks in a row, from this one.
+    Tasks(u16, TaskIndex),
+    /// The seal of a batch.
+    Seal(BatchIndex),
+    /// A fence or a close.
+    Fence,
+    /// The peer's rendezvous with this number.
+    Peer(Sequence),
+    Nobody,
+}
+
+/// What a unit does for its owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Role {
+    /// It is a piece that the driver carries out.
+    Native,
+    /// The same, through a bounce buffer.
+    Staged(Buffer),
+    /// It is a piece that the peer's core must acknowledge, with the buffer of a rendezvous.
+    Software(Option<Buffer>),
+    /// It is a probe or a notification.
+    Marker,
+    /// It is the message that asks the peer's core for a piece or a probe.
+    Ask,
+}
+
+/// It has all that posting its piece again takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unit {
+    pub owner: Owner,
+    pub role: Role,
+    pub stamp: Stamp,
+    /// The regions that it uses, if any, and where.
+    pub path: Option<Path>,
+    pub local_offset: u64,
+    pub remote_offset: u64,
+    pub length: u32,
+}
+
+static_assertions::assert_eq_size!(Unit, [u8; 48]);
+
+impl Unit {
+    /// A message or a probe whose end means nothing.
+    pub const UNOWNED: Self = Self::marker(Owner::Nobody, Stamp::NONE);
+
+    /// That of a piece, which is no longer than a lane takes.
+    #[inline(always)]
+    pub const fn piece(owner: Owner, role: Role, stamp: Stamp, extent: &Extent) -> Self {
+        let &Extent { local_offset, remote_offset, path, .. } = extent;
+        let length = extent.bytes() as u32;
+        Self { owner, role, stamp, path: Some(path), local_offset, remote_offset, length }
+    }
+
+    #[inline(always)]
+    pub const fn marker(owner: Owner, stamp: Stamp) -> Self {
+        let role = Role::Marker;
+        Self { owner, role, stamp, path: None, local_offset: 0, remote_offset: 0, length: 0 }
+    }
+
+    /// Whether it is a piece of an operation or a task of this side's.
+    #[inline(always)]
+    pub const fn is_piece(&self) -> bool {
+        self.path.is_some() && !matches!(self.role, Role::Marker | Role::Ask)
+    }
+
+    /// Whether it is part of a put or a get, other than the message that asks for one.
+    pub fn is_transfer(&self) -> bool {
+        self.role != Role::Ask && self.path.is_some_and(|path| !path.kind.is_atomic())
+    }
+
+    pub fn is_atomic(&self) -> bool {
+        self.is_piece() && !self.is_transfer()
+    }
+
+    /// The bytes of a piece of a put or a get.
+    pub fn extent(&self) -> Option<Extent> {
+        let Self { local_offset, remote_offset, .. } = *self;
+        Some(Extent { local_offset, remote_offset, length: self.length.into(), path: self.path? })
+    }
+
+    pub const fn buffer(&self) -> Option<Buffer> {
+        match self.role {
+            Role::Staged(buffer) => Some(buffer),
+            Role::Software(buffer) => buffer,
+            _ => None,
+        }
+    }
+
+    /// Records the value that it has found, if it is an atomic with a request.
+    #[inline]
+    pub fn note_fetched(&self, requests: &mut Requests, value: u64) {
+        if let (Owner::Request(index), true) = (self.owner, self.is_atomic()) {
+            requests[index].set_fetched(value);
+        }
+    }
+
+    /// What tells it from other units, however often it is posted.
+    pub const fn identity(&self) -> Identity {
+        Identity(self.stamp.serial, self.owner, self.local_offset, self.is_piece())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Identity(Sequence, Owner, u64, bool);
+
+impl Identity {
+    pub const fn serial(self) -> Sequence {
+        self.0
+    }
+}

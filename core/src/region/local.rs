@@ -1,0 +1,365 @@
+//! Local memory that the worker knows.
+
+use super::facts::{AtomicDomain, Entrance, RegionInfo, Ticket, Traits};
+use super::place::Place;
+use super::rails::RailSet;
+use crate::collections::{Pool, Slot, SlotIndex};
+use crate::driver::{Span, Target};
+use crate::error::{Error, Object, Resource, require};
+use crate::id::{RegionId, WorkerId};
+use crate::index::RegionIndex;
+use crate::memory::{Keys, RailKeys, Rights};
+use crate::operation::Local;
+
+/// A region's keys on one rail.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyEntry {
+    keys: Keys,
+    /// The key with which peers read its first byte after writing it.
+    probe: u32,
+}
+
+impl KeyEntry {
+    pub const NONE: Self = Self { keys: Keys { local: 0, remote: 0 }, probe: 0 };
+}
+
+/// The rails on which a region has a local key, a remote key too, and a mapping's keys.
+struct KeyedRails {
+    local: RailSet,
+    remote: RailSet,
+    mapped: RailSet,
+}
+
+impl KeyedRails {
+    const NONE: Self =
+        Self { local: RailSet::EMPTY, remote: RailSet::EMPTY, mapped: RailSet::EMPTY };
+
+    /// Notes how a rail reaches the region, and returns its entry in the table of keys.
+    fn add(&mut self, rail: u16, keys: RailKeys) -> Keys {
+        let entry = match keys {
+            RailKeys::None => return Keys::default(),
+            RailKeys::Local(local) => Keys { local, remote: 0 },
+            RailKeys::Device(entry) | RailKeys::Mapped(entry) => {
+                self.remote.insert(rail);
+                entry
+            }
+        };
+        self.local.insert(rail);
+        if matches!(keys, RailKeys::Mapped(_)) {
+            self.mapped.insert(rail);
+        }
+        entry
+    }
+}
+
+/// A region's memory, by whether the CPU may copy short writes from it into a rail's work.
+enum Reach<M> {
+    /// It may. Such work needs no local key, so it suits every rail.
+    Inline(M),
+    /// It may not: this is a device's memory, or no rail has a key for it.
+    Apart(M),
+    /// The slot is free.
+    Nobody,
+}
+
+pub(crate) struct Region<M> {
+    pub info: RegionInfo,
+    pub place: Place,
+    reach: Reach<M>,
+
+    /// The rails with a local key, those of them with a remote key, and those where that is a mapping's.
+    local: RailSet,
+    remote: RailSet,
+    mapped: RailSet,
+    /// The rails that its transfers avoid while others work.
+    pub far: RailSet,
+    /// Whether it has been cut into bounce buffers that are in service.
+    pub holds_buffers: bool,
+    secret: u64,
+}
+
+impl<M> Region<M> {
+    pub const fn slot() -> Slot<Self> {
+        Slot::new(Self {
+            info: RegionInfo::NONE,
+            place: Place::NONE,
+            reach: Reach::Nobody,
+
+            local: RailSet::EMPTY,
+            remote: RailSet::EMPTY,
+            mapped: RailSet::EMPTY,
+            far: RailSet::EMPTY,
+            holds_buffers: false,
+            secret: 0,
+        })
+    }
+
+    pub fn has_key(&self, rail: u16) -> bool {
+        self.local.contains(rail)
+    }
+
+    /// Whether a get may fill it.
+    #[inline(always)]
+    pub const fn is_writable(&self) -> bool {
+        !self.info.traits.contains(Traits::READ_ONLY)
+    }
+
+    /// Whether native work on each of `rails` can name it.
+    #[inline(always)]
+    pub const fn is_keyed_on(&self, rails: RailSet) -> bool {
+        self.local.covers(rails)
+    }
+
+    /// Whether peers' native work that arrives on each of `rails` can name it.
+    pub const fn is_open_on(&self, rails: RailSet) -> bool {
+        self.remote.covers(rails)
+    }
+
+    /// The memory, if short writes from it may be inline.
+    #[inline(always)]
+    pub const fn inline_source(&self) -> Option<&M> {
+        if let Reach::Inline(memory) = &self.reach { Some(memory) } else { None }
+    }
+
+    /// Whether it is a device's memory that a NIC reaches.
+    fn wants_nic(&self) -> bool {
+        self.info.traits.contains(Traits::DEVICE) && self.remote != self.mapped
+    }
+
+    pub fn memory(&self) -> &M {
+        let (Reach::Inline(memory) | Reach::Apart(memory)) = &self.reach else {
+            unreachable!("the slot is in use")
+        };
+        memory
+    }
+
+    fn take_memory(&mut self) -> Option<M> {
+        match core::mem::replace(&mut self.reach, Reach::Nobody) {
+            Reach::Inline(memory) | Reach::Apart(memory) => Some(memory),
+            Reach::Nobody => None,
+        }
+    }
+}
+
+/// The table of local regions. It owns each one's memory for as long as requests use it.
+pub(crate) struct Regions<'a, M> {
+    pool: Pool<'a, Region<M>, RegionIndex>,
+    /// A row for each slot, with a column for each rail.
+    keys: &'a mut [KeyEntry],
+    rails: usize,
+    owner: WorkerId,
+    /// How many are a device's memory that a NIC reaches.
+    on_devices: u16,
+}
+
+impl<'a, M> Regions<'a, M> {
+    pub const fn new(
+        pool: Pool<'a, Region<M>, RegionIndex>,
+        keys: &'a mut [KeyEntry],
+        rails: usize,
+        owner: WorkerId,
+    ) -> Self {
+        Self { pool, keys, rails, owner, on_devices: 0 }
+    }
+
+    pub const fn has_device_memory(&self) -> bool {
+        self.on_devices > 0
+    }
+
+    pub fn set_far(&mut self, index: RegionIndex, far: RailSet) {
+        self.pool[index].far = far;
+    }
+
+    pub fn set_holds_buffers(&mut self, index: RegionIndex, holds_buffers: bool) {
+        self.pool[index].holds_buffers = holds_buffers;
+    }
+
+    pub fn set_place(&mut self, index: RegionIndex, place: Place) {
+        self.pool[index].place = place;
+    }
+
+    /// Takes a key for each rail.
+    pub fn set_probe_keys(&mut self, index: RegionIndex, keys: &[u32]) {
+        let row = self.keys.iter_mut().skip(index.place() * self.rails);
+        row.zip(keys).for_each(|(entry, &key)| entry.probe = key);
+    }
+
+    /// Takes a region that has a device's keys on every rail or on none.
+    pub fn insert(
+        &mut self,
+        memory: M,
+        info: RegionInfo,
+        keys: &[Keys],
+        secret: u64,
+    ) -> Result<RegionId, Error> {
+        require(
+            keys.is_empty() || keys.len() == self.rails,
+            "a region has keys for every rail, or for none",
+        )?;
+        let keys = keys.iter().copied().map(RailKeys::Device);
+        self.insert_with(memory, info, keys, secret)
+    }
+
+    /// `keys` yields at most one item for each rail.
+    pub fn insert_with(
+        &mut self,
+        memory: M,
+        info: RegionInfo,
+        keys: impl Iterator<Item = RailKeys>,
+        secret: u64,
+    ) -> Result<RegionId, Error> {
+        let mut rails = KeyedRails::NONE;
+        let row = self.pool.next_index().place() * self.rails;
+        // The row is that of the next free slot, so it does no harm if the region is refused.
+        let entries = self.keys.get_mut(row..).unwrap_or_default();
+        for (rail, (entry, keys)) in entries.iter_mut().zip(keys).enumerate() {
+            let keys = rails.add(rail as u16, keys);
+            *entry = KeyEntry { keys, probe: keys.remote };
+        }
+        self.claim(memory, info, rails, secret)
+    }
+
+    fn claim(
+        &mut self,
+        memory: M,
+        info: RegionInfo,
+        KeyedRails { local, remote, mapped }: KeyedRails,
+        secret: u64,
+    ) -> Result<RegionId, Error> {
+        if self.pool.free() == 0 {
+            return Err(Error::Full(Resource::Regions));
+        }
+        if info.traits.contains(Traits::READ_ONLY) && !Rights::READ.contains(info.rights) {
+            return Err(Error::ReadOnly);
+        }
+        require(secret != 0, "a region's secret is a random number, and not 0")?;
+        require(
+            info.address.checked_add(info.length).is_some(),
+            "the region runs past the end of the address space",
+        )?;
+        if let AtomicDomain::Rail(rail) = info.atomics {
+            require(
+                remote.contains(rail),
+                "the region has no key on the rail that is to do its atomics",
+            )?;
+            require(!mapped.contains(rail), "a mapping's atomics belong to the CPU's domain")?;
+        }
+
+        let (handle, region) = self.pool.claim().expect("there is room");
+        let has_keys = local != RailSet::EMPTY;
+        let is_inline = has_keys && !info.traits.contains(Traits::DEVICE);
+        let reach = if is_inline { Reach::Inline(memory) } else { Reach::Apart(memory) };
+        let place = Place::apart(self.owner, handle, info.address);
+        *region = Region {
+            info,
+            place,
+            reach,
+            local,
+            remote,
+            mapped,
+            far: RailSet::EMPTY,
+            holds_buffers: false,
+            secret,
+        };
+        self.on_devices += u16::from(region.wants_nic());
+        Ok(RegionId(handle))
+    }
+
+    /// Frees a region that no request uses.
+    pub fn remove(&mut self, index: RegionIndex) -> M {
+        self.on_devices -= u16::from(self.get(index).wants_nic());
+        self.pool.release(index);
+        self.pool[index].take_memory().expect("the slot was in use")
+    }
+
+    #[inline(always)]
+    pub fn look_up(&self, id: RegionId) -> Result<(RegionIndex, &Region<M>), Error> {
+        let Some(found) = self.pool.look_up(id.0) else {
+            rare!();
+            return Err(Error::Stale(Object::Region));
+        };
+        Ok(found)
+    }
+
+    pub fn find(&self, id: RegionId) -> Result<RegionIndex, Error> {
+        Ok(self.look_up(id)?.0)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: RegionIndex) -> &Region<M> {
+        &self.pool[index]
+    }
+
+    /// Checks the application's range, and returns its region and where it ends.
+    pub fn check(&self, local: Local) -> Result<(RegionIndex, u64), Error> {
+        let index = self.find(local.region)?;
+        Ok((index, self.get(index).info.end_of(Object::Region, local.offset, local.length)?))
+    }
+
+    /// The memory that a peer asks for, if the peer knows its secret and it is exposed with this right.
+    pub fn exposed(&self, ticket: Ticket, offset: u64, length: u32, right: Rights) -> Option<&M> {
+        let (_, region) = self.pool.look_up(ticket.handle)?;
+        let info = &region.info;
+        info.end_of(Object::Region, offset, length.into()).ok()?;
+        let is_allowed = right != Rights::ATOMIC
+            || info.atomics == AtomicDomain::Cpu && length == 8 && info.is_aligned(offset);
+        let is_entitled = ticket.secret == region.secret && info.rights.contains(right);
+        (is_entitled && is_allowed).then(|| region.memory())
+    }
+
+    /// A region's key for work that is posted on `rail`.
+    #[inline(always)]
+    pub fn local_key(&self, index: RegionIndex, rail: u16) -> u32 {
+        self.entry(index, rail).keys.local
+    }
+
+    /// A checked range as work on `rail` names it.
+    pub fn span(&self, index: RegionIndex, rail: u16, offset: u64, length: u32) -> Span {
+        Span {
+            address: self.get(index).info.address + offset,
+            length,
+            key: self.local_key(index, rail),
+        }
+    }
+
+    /// A checked place as a peer's work that arrives on `rail` names it.
+    pub fn target(&self, index: RegionIndex, rail: u16, offset: u64) -> Target {
+        Target {
+            address: self.get(index).info.address + offset,
+            key: self.entry(index, rail).keys.remote,
+        }
+    }
+
+    pub fn ticket(&self, index: RegionIndex) -> Ticket {
+        Ticket { handle: self.pool.handle(index), secret: self.get(index).secret }
+    }
+
+    /// The region's entrance and probe key on each rail, up to the last that has an entrance.
+    pub fn entrances(&self, index: RegionIndex) -> impl ExactSizeIterator<Item = (Entrance, u32)> {
+        let &Region { remote, mapped, far, .. } = self.get(index);
+        (0..remote.extent()).map(move |rail| {
+            let KeyEntry { keys, probe } = self.entry(index, rail);
+            let entrance = match keys.remote {
+                key if mapped.contains(rail) => Entrance::Mapped(key),
+                _ if !remote.contains(rail) => Entrance::Shut,
+                key if far.contains(rail) => Entrance::FarDevice(key),
+                key => Entrance::Device(key),
+            };
+            (entrance, probe)
+        })
+    }
+
+    #[inline(always)]
+    fn entry(&self, index: RegionIndex, rail: u16) -> KeyEntry {
+        self.keys[index.place() * self.rails + usize::from(rail)]
+    }
+}
+
+impl<M> Drop for Regions<'_, M> {
+    /// The storage outlives the worker, and may never be dropped itself.
+    fn drop(&mut self) {
+        for index in self.pool.indices() {
+            self.pool[index].take_memory();
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Taking the drivers' events: units that have finished, messages, and lanes that have failed.
+
+use super::tables::{Step, Tables};
+use crate::HAS_BATCHES;
+use crate::batch::Scheduler;
+use crate::driver::{Cause, Destination, Driver, Event, LaneId};
+use crate::endpoint::{Incoming, Violation, ensure};
+use crate::error::{Failure, Reason};
+use crate::lane::{Owner, Role, Unit};
+use crate::memory::Memory;
+use crate::wire::Header;
+
+/// The most events that one rail gives in a turn.
+const EVENTS_PER_TURN: u32 = 128;
+
+/// What a turn of polling found.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Harvest {
+    Nothing,
+    /// Events, and then every rail was dry.
+    All,
+    /// As many as a turn allows.
+    Some,
+}
+
+impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
+    #[inline(always)]
+    pub fn poll(&mut self) -> Harvest {
+        let harvest = self.poll_rail(self.first_rail);
+        if self.other_rails.is_empty() { harvest } else { self.poll_other_rails(harvest) }
+    }
+
+    #[inline(never)]
+    fn poll_other_rails(&mut self, harvest: Harvest) -> Harvest {
+        self.other_rails.iter().fold(harvest, |harvest, rail| harvest.max(self.poll_rail(rail)))
+    }
+
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
+    fn poll_rail(&mut self, rail: usize) -> Harvest {
+        let (mut harvest, mut left) = (Harvest::Nothing, EVENTS_PER_TURN);
+        while left > 0 {
+            let Some(driver) = self.shared.rails.get_mut(rail) else { return harvest };
+            match driver.poll() {
+                None => return harvest,
+                Some(Event::Finished { lane, count, value }) => self.reap(lane, count, value),
+                Some(Event::Message { lane }) => self.receive(rail, lane),
+                Some(Event::Failed { lane, finished, cause, vendor_code }) => {
+                    self.fail_lane(lane, finished, cause, vendor_code);
+                }
+            }
+            (harvest, left) = (Harvest::All, left - 1);
+        }
+        Harvest::Some
+    }
+
+    /// Ends a lane's oldest `count` units. `value` is what the last has found, if it is an atomic. A
+    /// driver that counts more than was posted is not believed.
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
+    fn reap(&mut self, id: LaneId, count: u16, value: u64) {
+        let Some(lane) = self.lanes.get_mut(id.index()) else { return };
+        let Some(owner) = lane.owner() else { return };
+        let (endpoint, count) = (&mut self.connections[owner].endpoint, u32::from(count));
+        if value != 0
+            && let Some(&last) = lane.posted.get(count.wrapping_sub(1))
+        {
+            last.note_fetched(&mut self.requests, value);
+        }
+        // Operations come first since they are the commonest, and need nothing of a whole step.
+        let ended =
+            endpoint.finish_operations(lane, &mut self.requests, count.min(lane.posted.len()));
+        if ended < count {
+            self.reap_rest(id, count - ended);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reap_rest(&mut self, id: LaneId, count: u32) {
+        if let Some((index, ordinal)) = self.locate(id) {
+            self.step(index, |step| step.finish_units(ordinal, count));
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn receive(&mut self, rail: usize, lane: LaneId) {
+        match self.locate(lane) {
+            Some((index, ordinal)) => self.step(index, |step| step.receive(ordinal)),
+            None => _ = self.shared.rails[rail].receive(lane, Destination::Discard),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail_lane(&mut self, lane: LaneId, finished: u16, cause: Cause, vendor_code: u8) {
+        self.reap_rest(lane, finished.into());
+        let Some((index, ordinal)) = self.locate(lane) else { return };
+        self.stir(index, |Step { peer, emulation, .. }| {
+            peer.fail_lane(ordinal, cause, vendor_code);
+            emulation.note_failure(peer, ordinal, cause);
+        });
+    }
+}
+
+impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
+    /// Hands each of a lane's oldest `count` units to its owner.
+    #[inline(always)]
+    fn finish_units(&mut self, ordinal: usize, count: u32) {
+        let mut left = count.min(self.peer.lanes[ordinal].posted.len());
+        if left < count {
+            // The probe of a lane on probation has no record.
+            self.peer.prove(ordinal);
+        }
+        while left > 0
+            && let Some(&unit) = self.peer.lanes[ordinal].posted.get(0)
+        {
+            left -= match (unit.owner, unit.role) {
+                (Owner::Silent | Owner::Request(_), Role::Native) => {
+                    self.peer.finish_operations(ordinal, left)
+                }
+                (Owner::Tasks(..), Role::Native) if HAS_BATCHES => {
+                    self.batches.finish_slices(&mut self.peer, ordinal, left)
+                }
+                _ => {
+                    self.peer.lanes[ordinal].posted.finish(1);
+                    self.finish_unit(ordinal, &unit, true);
+                    1
+                }
+            };
+        }
+    }
+
+    /// Ends any other unit, which has left its ring. Its reply may have failed it.
+    #[inline]
+    fn finish_unit(&mut self, ordinal: usize, unit: &Unit, mut has_succeeded: bool) {
+        let link = &mut self.peer.lanes[ordinal].link;
+        match (unit.owner, unit.role) {
+            (Owner::Nobody, _) | (_, Role::Ask) => link.note_finish(),
+            (_, Role::Marker) => self.peer.note_answer(ordinal),
+            (Owner::Peer(number), _) => {
+                link.forgive();
+                self.emulation.finish_nested(&self.peer, ordinal, number);
+            }
+            _ => {
+                link.forgive();
+                if self.emulation.unload(&self.peer, unit, has_succeeded).is_err() {
+                    has_succeeded = false;
+                    self.fail_owner(unit, Failure::LocalMemory);
+                    self.peer.break_fences();
+                }
+                Scheduler::discharge(&mut self.peer, ordinal, unit);
+            }
+        }
+        self.end_unit(unit, has_succeeded);
+    }
+
+    /// Fails the owner of a unit that has not been ended. Break the fences afterwards.
+    pub fn fail_owner(&mut self, unit: &Unit, failure: Failure) {
+        self.peer.fail_owner(unit, failure);
+        if HAS_BATCHES {
+            self.batches.fail_owner(unit, failure);
+        }
+    }
+
+    /// Tells its owner that a unit is in no ring any more.
+    #[inline]
+    pub fn end_unit(&mut self, unit: &Unit, has_arrived: bool) {
+        self.peer.end_unit(unit);
+        if HAS_BATCHES && matches!(unit.owner, Owner::Tasks(..) | Owner::Seal(_)) {
+            self.batches.end_unit(&mut self.peer, unit, has_arrived);
+        }
+    }
+
+    /// Takes the message that waits on a lane. One that the protocol forbids ends the endpoint.
+    #[inline]
+    fn receive(&mut self, ordinal: usize) {
+        let lane = &self.peer.lanes[ordinal];
+        let message = self.peer.shared.rails[usize::from(lane.rail())].message(lane.id());
+        let mut incoming = Incoming::new(lane, ordinal, message.payload_bytes);
+        let header = Header::decode(&message.header).ok_or(Violation);
+        if header.and_then(|header| self.take(&mut incoming, header)).is_err() {
+            self.peer.end(Reason::Protocol);
+        }
+        incoming.discard(self.peer.shared.rails);
+    }
+
+    #[inline]
+    fn take(&mut self, incoming: &mut Incoming, header: Header) -> Result<(), Violation> {
+        let Self { peer, emulation, .. } = self;
+        let has_payload =
+            matches!(header, Header::Put(_) | Header::Reply { .. } | Header::Letter(_));
+        ensure(has_payload || incoming.payload_bytes == 0)?;
+        match header {
+            Header::Put(_)
+            | Header::Get(_)
+            | Header::Atomic(..)
+            | Header::Rendezvous(..)
+            | Header::Probe => emulation.take_ask(peer, incoming, header),
+            Header::Reply { request, status, bytes, value } => {
+                if let Some((unit, failure)) =
+                    emulation.take_reply(peer, incoming, (request, status, bytes, value))?
+                {
+                    self.fail_owner(&unit, failure);
+                    self.peer.break_fences();
+                }
+                Ok(())
+            }
+            Header::Completion(header, count) => (0..count).try_for_each(|_| {
+                let (unit, has_succeeded) =
+                    self.emulation.take_completion(&mut self.peer, incoming.ordinal, header)?;
+                self.finish_unit(incoming.ordinal, &unit, has_succeeded);
+                Ok(())
+            }),
+            Header::Letter(number) => peer.take_letter(incoming, number, false),
+            Header::VoidLetter(number) => peer.take_letter(incoming, number, true),
+            Header::Credit(read) => peer.endpoint.take_credit(read),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Posting one unit of work at a time, for tests.
+
+use tidewire_core::driver::{Driver, LaneId, Mode, Posted, Queue, Refusal, Work};
+
+/// The calls of a lane's [`Queue`], made on any driver by the lane's number. It can be a trait object.
+pub trait Posting<M>: Driver<M> {
+    /// Posts work. A lane that has no queue has no room.
+    fn post_as(&mut self, lane: LaneId, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal>;
+
+    /// Starts what has been posted.
+    fn ring(&mut self, lane: LaneId);
+
+    /// Posts work that an event must tell of.
+    fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
+        let posted = self.post_as(lane, work, if fenced { Mode::FENCED } else { Mode::empty() })?;
+        assert_eq!(posted, Posted::Pending, "the work was not allowed to finish at once");
+        Ok(())
+    }
+
+    /// The same, and starts it.
+    fn post_and_ring(
+        &mut self,
+        lane: LaneId,
+        work: Work<'_, M>,
+        fenced: bool,
+    ) -> Result<(), Refusal> {
+        self.post(lane, work, fenced).map(|()| self.ring(lane))
+    }
+}
+
+impl<M, D: Driver<M>> Posting<M> for D {
+    fn post_as(&mut self, lane: LaneId, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
+        self.queue(lane).ok_or(Refusal::Full)?.post(work, mode)
+    }
+
+    fn ring(&mut self, lane: LaneId) {
+        if let Some(mut queue) = self.queue(lane) {
+            queue.ring();
+        }
+    }
+}
