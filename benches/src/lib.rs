@@ -1,11 +1,17 @@
 //! What the benchmarks share: a worker that is its own peer, on a NIC that moves only when told to.
 
-use std::ffi::CStr;
+mod nic;
+
+pub use nic::Nic;
+
+use nic::preloaded;
 use std::time::Duration;
 use tidewire::{Builder, Driver, EndpointId, Region, RemoteId, Rights, Worker};
 
-const TARGET_BYTES: usize = 4096;
-const WORD: &[u8; 8] = b"tidewire";
+/// The length of the region that puts go to.
+pub const TARGET_BYTES: usize = 4096;
+/// What each put sends.
+pub const WORD: &[u8; 8] = b"tidewire";
 
 /// A connected worker with default settings.
 pub struct Rig {
@@ -18,7 +24,7 @@ pub struct Rig {
     /// Where it goes.
     pub remote: RemoteId,
     target: Region,
-    step: Option<extern "C" fn() -> u64>,
+    nic: Option<Nic>,
 }
 
 impl Rig {
@@ -42,16 +48,14 @@ impl Rig {
         worker.wait_connected(endpoint, Duration::from_secs(10))?;
         let remote = worker.import(endpoint, target.descriptor())?;
         (0..10).for_each(|_| worker.sleep(Duration::from_millis(1)));
-        let step = matches!(driver, Driver::Mlx5 | Driver::Verbs).then(|| {
-            model::<()>(c"nic_model_pause").expect("this runs under tests/lib/with-nic-model")();
-            model(c"nic_model_step").expect("the model can be stepped")
-        });
-        Ok(Self { worker, endpoint, source, remote, target, step })
+        let nic = matches!(driver, Driver::Mlx5 | Driver::Verbs).then(Nic::pause);
+        Ok(Self { worker, endpoint, source, remote, target, nic })
     }
 
     /// Lets the model do all that is due, and returns how many work requests that was, if it runs.
+    #[inline]
     pub fn run_nic(&self) -> Option<u64> {
-        self.step.map(|step| step())
+        self.nic.map(Nic::step)
     }
 
     /// Whether the word has arrived in each of the target's first `words`.
@@ -62,10 +66,10 @@ impl Rig {
 
 /// Whether this process runs on the NIC model.
 pub fn has_model() -> bool {
-    model::<u64>(c"nic_model_step").is_some()
+    preloaded::<u64>(c"nic_model_step").is_some()
 }
 
-fn model<T>(name: &CStr) -> Option<extern "C" fn() -> T> {
-    // SAFETY: the model's controls that are looked up here take nothing, and return `T`.
-    unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) }
+/// Waits until an engine's progress thread sleeps, and never lets it wake.
+pub fn hold_progress_thread() {
+    preloaded::<()>(c"hold_progress_thread").expect("benches/outside/hold.c is preloaded")();
 }
