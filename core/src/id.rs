@@ -4,6 +4,7 @@
 //! [`Error::Stale`](crate::Error::Stale), and so is one from another worker, since generations start at
 //! the worker's id.
 
+use crate::Limits;
 use crate::collections::Handle;
 
 macro_rules! ids {
@@ -12,6 +13,26 @@ macro_rules! ids {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         pub struct $name(pub(crate) Handle);
+
+        impl $name {
+            /// The index of its slot, which no other object of its kind in its worker has meanwhile.
+            #[inline(always)]
+            pub const fn slot(self) -> usize {
+                self.0.index() as usize
+            }
+
+            /// The handle as a number.
+            #[inline(always)]
+            pub const fn to_bits(self) -> u64 {
+                self.0.0
+            }
+
+            /// The handle that a number stands for. A worker refuses one that it has not given out.
+            #[inline(always)]
+            pub const fn from_bits(bits: u64) -> Self {
+                Self(Handle(bits))
+            }
+        }
     )*};
 }
 
@@ -26,6 +47,13 @@ ids! {
     RegionId;
     /// A peer's region, imported on one endpoint.
     RemoteId;
+}
+
+impl RequestId {
+    /// How many [slots](Self::slot) a worker with these limits has for requests.
+    pub const fn slots(limits: &Limits) -> usize {
+        limits.request_slots()
+    }
 }
 
 /// Tells workers apart, and a restarted worker from its earlier self. Choose it at random.

@@ -38,10 +38,12 @@ pub(crate) struct Registry {
     draining: Vec<RegionId>,
     /// The mappable memory of regions that were deregistered by hand.
     withdrawn: Vec<Weak<dyn Any + Send + Sync>>,
-    /// If there is such a list, the memory of regions that are gone waits in it to be dropped.
-    pub retired: Option<Vec<Bytes>>,
-    /// This worker's ids for the regions of an engine's first worker, and the other way round.
-    own_ids: FxHashMap<RegionId, RegionId>,
+    /// Whether the memory of regions that are gone waits in `retired` to be dropped.
+    pub is_retiring: bool,
+    pub retired: Vec<Bytes>,
+    /// At the slot of each region of an engine's first worker, its id there and its id here.
+    own_ids: Vec<Option<(RegionId, RegionId)>>,
+    /// The first worker's ids by this one's.
     aliases: FxHashMap<RegionId, RegionId>,
 }
 
@@ -74,8 +76,9 @@ impl Registry {
             drops: (Drops { ids, is_any: Arc::default() }, receiver),
             draining: Vec::new(),
             withdrawn: Vec::new(),
-            retired: None,
-            own_ids: FxHashMap::default(),
+            is_retiring: false,
+            retired: Vec::new(),
+            own_ids: Vec::new(),
             aliases: FxHashMap::default(),
         })
     }
@@ -189,7 +192,8 @@ impl Registry {
 
     /// Lets one of this worker's regions be named by another worker's id for it.
     pub fn alias(&mut self, alias: RegionId, id: RegionId) {
-        self.own_ids.insert(alias, id);
+        self.own_ids.resize(self.own_ids.len().max(alias.slot() + 1), None);
+        self.own_ids[alias.slot()] = Some((alias, id));
         self.aliases.insert(id, alias);
     }
 
@@ -198,8 +202,12 @@ impl Registry {
     }
 
     /// The range in this worker's terms.
+    #[inline(always)]
     pub fn own(&self, local: Local) -> Local {
-        self.own_ids.get(&local.region).map_or(local, |&region| Local { region, ..local })
+        match self.own_ids.get(local.region.slot()) {
+            Some(&Some((alias, region))) if alias == local.region => Local { region, ..local },
+            _ => local,
+        }
     }
 
     /// How many regions peers on this machine may have mapped. One that was deregistered counts while
@@ -229,14 +237,15 @@ impl Registry {
     pub fn deregister(&mut self, core: &mut Core, id: RegionId) -> Result<io::Result<()>, Refusal> {
         let bytes = core.deregister(id)?;
         core.rails().iter_mut().for_each(|rail| rail.withdraw(&bytes));
-        if let Some(retired) = &mut self.retired {
-            retired.push(bytes);
+        if self.is_retiring {
+            self.retired.push(bytes);
         }
         let released = self.pins.remove(&id).iter_mut().flatten().try_for_each(Pin::release);
         self.hide(id);
         self.buffers.remove(&id);
         if let Some(alias) = self.aliases.remove(&id) {
-            self.own_ids.remove(&alias);
+            // The first worker may have given the slot to another region since.
+            self.own_ids[alias.slot()].take_if(|(_, own)| *own == id);
         }
         Ok(released)
     }

@@ -1,17 +1,18 @@
 //! A machine over a device that behaves like a completion queue: it wakes a sleeper once after it
 //! was armed, and whoever polls takes that wake-up.
 
-use crate::station::{Bell, Machine};
+use crate::station::{Bell, Machine, Outcome};
 use loom::sync::{Condvar, Mutex};
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub const LETTER: u8 = 1;
+/// Work with this key or a higher one is a request, and the rest are batches.
+pub const REQUEST: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Done,
+pub enum Failure {
     Cancelled,
     Aborted,
 }
@@ -89,12 +90,12 @@ impl Bell for Device {
     }
 }
 
-/// Work is posted only by progress, as silent operations are.
+/// Work is posted only by progress, as silent operations are. A success gives its key.
 pub struct Fake {
     device: Device,
     queued: Vec<u8>,
     flying: Vec<u8>,
-    ended: Vec<(u8, Outcome)>,
+    ended: Vec<(u8, Outcome<Self>)>,
     has_letter: bool,
 }
 
@@ -114,9 +115,19 @@ impl Fake {
         key
     }
 
+    /// Submits a request that succeeds at once.
+    pub fn perform(&mut self, value: u64) -> u8 {
+        self.ended.push((REQUEST, Ok(value)));
+        REQUEST
+    }
+
     pub fn cancel(&mut self, key: u8) {
         let dropped = self.queued.extract_if(.., |other| *other == key);
-        self.ended.extend(dropped.map(|key| (key, Outcome::Cancelled)));
+        self.ended.extend(dropped.map(|key| (key, Err(Failure::Cancelled))));
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.queued.is_empty() || !self.flying.is_empty()
     }
 
     pub fn letter(&mut self) -> Option<()> {
@@ -136,7 +147,7 @@ impl Fake {
             registers.posted.extend(&self.queued);
             self.flying.append(&mut self.queued);
             self.flying.retain(|key| !registers.finished.contains(key));
-            self.ended.extend(registers.finished.drain(..).map(|key| (key, Outcome::Done)));
+            self.ended.extend(registers.finished.drain(..).map(|key| (key, Ok(key.into()))));
             self.has_letter |= take(&mut registers.has_letter);
             moved
         })
@@ -146,15 +157,27 @@ impl Fake {
 impl Machine for Fake {
     type Key = u8;
     type Tag = ();
-    type Outcome = Outcome;
+    type Failure = Failure;
     type Litter = ();
+
+    fn slots(&self) -> usize {
+        8
+    }
+
+    fn slot(&self, key: u8) -> usize {
+        key.into()
+    }
 
     fn progress(&mut self) -> bool {
         self.poll(false)
     }
 
-    fn ended(&mut self) -> Option<(u8, Outcome)> {
-        self.ended.pop()
+    fn ended_request(&mut self) -> Option<(u8, Outcome<Self>)> {
+        self.ended.extract_if(.., |(key, _)| *key >= REQUEST).next()
+    }
+
+    fn ended_batch(&mut self) -> Option<(u8, Outcome<Self>)> {
+        self.ended.extract_if(.., |(key, _)| *key < REQUEST).next()
     }
 
     fn news(&mut self, _: u8) -> u8 {
@@ -169,10 +192,14 @@ impl Machine for Fake {
         (!self.poll(true)).then_some(Duration::MAX)
     }
 
+    fn has_litter(&self) -> bool {
+        false
+    }
+
     fn litter(&mut self) {}
 
     fn stop(&mut self) {
         let unfinished = self.queued.drain(..).chain(self.flying.drain(..));
-        self.ended.extend(unfinished.map(|key| (key, Outcome::Aborted)));
+        self.ended.extend(unfinished.map(|key| (key, Err(Failure::Aborted))));
     }
 }

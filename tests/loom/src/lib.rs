@@ -7,10 +7,13 @@
 mod device;
 #[path = "../../../host/tidewire/src/engine/station.rs"]
 mod station;
+#[path = "../../../host/tidewire/src/engine/tickets.rs"]
+mod tickets;
 
 /// What the station takes from its parent.
 mod sync {
     pub use loom::sync::MutexGuard;
+    pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
     pub use loom::thread::yield_now;
 
     pub struct Mutex<T>(loom::sync::Mutex<T>);
@@ -30,12 +33,13 @@ mod sync {
     }
 }
 
-use device::{Device, Fake, LETTER, Outcome};
+use device::{Device, Failure, Fake, LETTER, REQUEST};
 use loom::thread::{self, JoinHandle};
-use station::{Closed, Started, Waiter};
+use station::{Closed, Waiter};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
+use tickets::Ticket;
 
 type Station = station::Station<Fake, Device>;
 
@@ -72,30 +76,40 @@ impl Rig {
         thread::spawn(move || act(rig))
     }
 
-    fn start(&self, key: u8) -> Result<u8, Closed> {
+    fn start(&self, key: u8) -> Result<Ticket, Closed> {
         self.station.start((), |fake| Ok(fake.submit(key)))
+    }
+
+    /// Gives a ticket back as its handle's drop does.
+    fn release(&self, ticket: Ticket, abandon: fn(&mut Fake, u8)) {
+        if !self.station.try_release(ticket) {
+            self.station.release(ticket, abandon);
+        }
+    }
+
+    /// Awaits work as its future does.
+    fn outcome(&self, ticket: Ticket) -> Result<Result<u64, Failure>, Closed> {
+        until(|waker| self.station.outcome(ticket, Waiter::Owner(waker)))
     }
 }
 
 #[test]
 fn work_that_does_not_end_at_once_wakes_the_progress_thread() {
     model(|rig| {
-        let perform = |submit: fn(&mut Fake) -> Started<(), u8>| {
-            rig.station.perform((), |fake| Ok::<_, Closed>(submit(fake))).unwrap()
-        };
-        assert!(matches!(perform(|_| Started::Ended(())), Started::Ended(())));
-        assert!(matches!(perform(|fake| Started::Pending(fake.submit(1))), Started::Pending(1)));
-        rig.device.finish(1);
-        assert_eq!(until(|waker| rig.station.outcome(1, Waiter::Owner(waker))), Ok(Outcome::Done));
+        let done = rig.station.perform::<Closed>((), |fake| Ok(fake.perform(7))).unwrap();
+        assert_eq!(rig.station.success(done), Some(7));
+        let ticket = rig.station.perform::<Closed>((), |fake| Ok(fake.submit(REQUEST))).unwrap();
+        rig.device.finish(REQUEST);
+        assert_eq!(rig.outcome(ticket), Ok(Ok(REQUEST.into())));
     });
 }
 
 #[test]
 fn a_submit_wakes_the_progress_thread_and_abandoned_work_is_freed() {
     model(|rig| {
-        rig.start(1).unwrap();
+        let ticket = rig.start(1).unwrap();
         rig.device.finish(1);
-        rig.station.release(1, |_| {});
+        rig.release(ticket, |_, _| {});
         rig.device.wait_freed(1);
     });
 }
@@ -104,8 +118,8 @@ fn a_submit_wakes_the_progress_thread_and_abandoned_work_is_freed() {
 fn a_future_is_woken_by_its_completion() {
     model(|rig| {
         let nic = rig.spawn(|rig| rig.device.finish(1));
-        rig.start(1).unwrap();
-        assert_eq!(until(|waker| rig.station.outcome(1, Waiter::Owner(waker))), Ok(Outcome::Done));
+        let ticket = rig.start(1).unwrap();
+        assert_eq!(rig.outcome(ticket), Ok(Ok(1)));
         nic.join().unwrap();
     });
 }
@@ -114,25 +128,70 @@ fn a_future_is_woken_by_its_completion() {
 fn a_waiter_that_has_driven_and_then_sleeps_is_woken() {
     model(|rig| {
         let nic = rig.spawn(|rig| rig.device.finish(1));
-        rig.start(1).unwrap();
-        rig.station.outcome(1, Waiter::Spinning).unwrap();
-        let outcome = until(|waker| rig.station.outcome(1, Waiter::Other(0, waker)));
-        assert_eq!(outcome, Ok(Outcome::Done));
+        let ticket = rig.start(1).unwrap();
+        rig.station.drive_to_success(ticket);
+        rig.station.outcome(ticket, Waiter::Spinning).unwrap();
+        let outcome = until(|waker| rig.station.outcome(ticket, Waiter::Other(0, waker)));
+        assert_eq!(outcome, Ok(Ok(1)));
         rig.station.forget(0);
         nic.join().unwrap();
     });
 }
 
+/// Has a caller look at the machine while the device has a wake-up to give.
+fn take_the_wake_up(rig: &Rig, look: fn(&Station, Ticket)) {
+    let [ticket, other] = [1, 2].map(|key| rig.start(key).unwrap());
+    assert_eq!(rig.start(3), Err(Closed::Full));
+    rig.release(other, |_, _| {});
+    rig.device.finish(1);
+    look(&rig.station, ticket);
+    rig.device.finish(2);
+    rig.device.wait_freed(2);
+}
+
 #[test]
 fn a_caller_that_takes_the_devices_wake_up_does_not_leave_it_unarmed() {
     model(|rig| {
-        rig.start(1).and(rig.start(2)).unwrap();
-        assert_eq!(rig.start(3), Err(Closed::Full));
-        rig.station.release(2, |_| {});
+        take_the_wake_up(rig, |station, ticket| _ = station.outcome(ticket, Waiter::Nobody))
+    });
+}
+
+#[test]
+fn a_wait_that_takes_the_devices_wake_up_does_not_leave_it_unarmed() {
+    model(|rig| take_the_wake_up(rig, |station, ticket| _ = station.drive_to_success(ticket)));
+}
+
+#[test]
+fn a_success_is_seen_without_the_lock_only_with_its_value() {
+    model(|rig| {
+        let ticket = rig.start(REQUEST).unwrap();
+        rig.device.finish(REQUEST);
+        assert!(
+            rig.station.success(ticket).is_none_or(|value| value == REQUEST.into()),
+            "wrong value"
+        );
+        // This races with the end of the work, and the next ticket may be the same one.
+        rig.release(ticket, |_, _| {});
+        let next = rig.start(1).unwrap();
+        assert_eq!(rig.station.success(next), None);
         rig.device.finish(1);
-        rig.station.outcome(1, Waiter::Nobody).unwrap();
-        rig.device.finish(2);
-        rig.device.wait_freed(2);
+        assert_eq!(rig.outcome(next), Ok(Ok(1)));
+    });
+}
+
+#[test]
+fn a_ticket_that_returns_while_another_is_taken_is_given_out_once() {
+    model(|rig| {
+        let start =
+            |rig: &Rig, value| rig.station.perform::<Closed>((), |fake| Ok(fake.perform(value)));
+        let first = start(rig, 1).unwrap();
+        let holder = rig.spawn(move |rig| rig.release(first, |_, _| unreachable!("it has ended")));
+        let second = start(rig, 2).unwrap();
+        holder.join().unwrap();
+        let third = start(rig, 3).unwrap();
+        assert_eq!([second, third].map(|ticket| rig.station.success(ticket)), [Some(2), Some(3)]);
+        assert!(!rig.station.try_release(Ticket::NONE));
+        assert_eq!(start(rig, 4), Err(Closed::Full));
     });
 }
 
@@ -160,12 +219,13 @@ fn a_stop_wakes_a_reader_of_news() {
 fn work_that_races_with_a_stop_is_refused_or_ends_and_is_freed_once() {
     model(|rig| {
         let stopper = rig.spawn(|rig| rig.station.stop());
-        if rig.start(1).is_ok() {
-            rig.station.if_pending(1, |fake| fake.cancel(1));
-            let outcome = until(|waker| rig.station.outcome(1, Waiter::Owner(waker)));
-            assert!(matches!(outcome, Ok(Outcome::Cancelled | Outcome::Aborted)));
-            assert_eq!(rig.station.if_pending(1, |_| ()), None);
-            rig.station.release(1, |_| unreachable!("it has ended"));
+        if let Ok(ticket) = rig.start(1) {
+            rig.station.if_pending(ticket, Fake::cancel);
+            let outcome = rig.outcome(ticket);
+            assert!(matches!(outcome, Ok(Err(Failure::Cancelled | Failure::Aborted))));
+            assert_eq!(rig.station.if_pending(ticket, |_, _| ()), None);
+            assert_eq!(rig.station.inspect_work(ticket, |_, key| key), 1);
+            rig.release(ticket, |_, _| unreachable!("it has ended"));
             assert_eq!(rig.station.inspect(|fake| fake.freed()), [1]);
         }
         stopper.join().unwrap();
@@ -174,17 +234,17 @@ fn work_that_races_with_a_stop_is_refused_or_ends_and_is_freed_once() {
 
 #[test]
 fn a_waker_may_release_its_ticket() {
-    struct Releaser(Arc<Station>);
+    struct Releaser(Arc<Station>, Ticket);
     impl Wake for Releaser {
         fn wake(self: Arc<Self>) {
-            self.0.release(1, |_| unreachable!("it has ended"));
+            self.0.release(self.1, |_, _| unreachable!("it has ended"));
         }
     }
 
     model(|rig| {
-        rig.start(1).unwrap();
-        let waker = Arc::new(Releaser(Arc::clone(&rig.station))).into();
-        assert_eq!(rig.station.outcome(1, Waiter::Owner(&waker)), Ok(None));
+        let ticket = rig.start(1).unwrap();
+        let waker = Arc::new(Releaser(Arc::clone(&rig.station), ticket)).into();
+        assert_eq!(rig.station.outcome(ticket, Waiter::Owner(&waker)), Ok(None));
         rig.device.finish(1);
         rig.device.wait_freed(1);
     });
@@ -200,12 +260,14 @@ fn work_starts_on_all_stations_or_on_none_and_wakes_each() {
         };
         let both = [Arc::clone(&rig.station), full];
         assert_eq!(start(&both), Err(Closed::Full));
-        assert_eq!(rig.station.if_pending(1, |_| ()), None);
+        assert!(rig.station.inspect(|fake| !fake.has_work()));
 
-        assert_eq!(start(&both[..1]).unwrap()[..2], [Some(1), None]);
+        let [Some(ticket), None, ..] = start(&both[..1]).unwrap() else {
+            panic!("one has started")
+        };
         rig.device.finish(1);
         rig.station.collect();
-        rig.station.release(1, |_| {});
+        rig.release(ticket, |_, _| {});
         rig.device.wait_freed(1);
         assert_eq!(Station::inspect_all(&both, |fakes| fakes[0].freed()), [1]);
     });

@@ -56,9 +56,21 @@ fn measured_rounds_of_engine(
             requests.push(peer.put(source, remote.at(8 * word))?);
         }
         assert!(nic.step() == batch, "each put was posted at once, with no other work");
-        for request in requests.drain(..) {
+        for request in &requests {
             request.wait(TIMEOUT)?;
         }
+        requests.clear();
+    }
+    Ok(())
+}
+
+/// One put at a time needs no list of requests.
+#[inline(never)]
+fn measured_rounds_of_one(nic: Nic, peer: &Peer, source: Local, remote: RemoteId) -> Result<()> {
+    for _ in 0..PUTS {
+        let request = peer.put(source, remote.at(0))?;
+        assert!(nic.step() == 1, "the put was posted at once, with no other work");
+        request.wait(TIMEOUT)?;
     }
     Ok(())
 }
@@ -75,7 +87,10 @@ fn through_engine(builder: Builder, batch: u64) -> Result<()> {
     peer.flush()?.wait(TIMEOUT)?;
 
     hold_progress_thread();
-    measured_rounds_of_engine(Nic::pause(), &peer, source.all(), remote, batch)?;
+    match batch {
+        1 => measured_rounds_of_one(Nic::pause(), &peer, source.all(), remote)?,
+        _ => measured_rounds_of_engine(Nic::pause(), &peer, source.all(), remote, batch)?,
+    }
     assert!(target.to_vec()?.starts_with(&WORD.repeat(batch as usize)));
     // A shutdown would wait for the thread that is held.
     std::mem::forget(engine);

@@ -2,83 +2,96 @@
 
 use super::THREADS_MAX;
 use super::shard::{Shard, Station, Work};
-use super::station::Waiter;
+use super::station::{Closed, Outcome, Waiter};
+use super::tickets::Ticket;
 use super::wait::{block, ready};
-use crate::{BatchId, EndpointId, Error, Result, Status, Timings, Worker};
+use crate::{BatchId, Error, Failure, Result, Status, Timings, Worker};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-/// Holds a slot until it is dropped.
-pub(super) struct Ticket {
+/// Holds a ticket until it is dropped. It is two words, so that it moves in registers.
+pub(super) struct Handle {
     station: Arc<Station>,
-    work: Work,
-    is_flush: bool,
-    is_detached: bool,
+    ticket: Ticket,
 }
 
-impl Ticket {
-    pub fn start(
-        station: &Arc<Station>,
-        endpoint: EndpointId,
-        submit: impl FnOnce(&mut Shard) -> Result<Work>,
-    ) -> Result<Self> {
-        Ok(Self::new(station, station.start(Some(endpoint), submit)?))
-    }
-
-    /// For work to which the station has just given a ticket.
-    pub fn new(station: &Arc<Station>, work: Work) -> Self {
-        Self { station: Arc::clone(station), work, is_flush: false, is_detached: false }
-    }
-
-    /// Says that its failure stands for those before it.
-    pub fn of_flush(mut self) -> Self {
-        self.is_flush = true;
-        self
+impl Handle {
+    #[inline]
+    pub fn new(station: &Arc<Station>, ticket: Ticket) -> Self {
+        Self { station: Arc::clone(station), ticket }
     }
 
     /// How it has ended, if it has, without counting a failure as seen.
     fn peek(&self, waiter: Waiter) -> Result<Option<Result<u64>>> {
-        Ok(self.station.outcome(self.work, waiter)?.map(|outcome| Ok(outcome?)))
+        Ok(self.ask(waiter)?.map(|outcome| Ok(outcome?)))
     }
 
+    #[inline]
     fn outcome(&self, waiter: Waiter) -> Result<Option<u64>> {
-        let outcome = self.station.outcome(self.work, waiter)?.transpose();
-        if outcome.is_err() {
-            self.station.inspect(|shard| shard.note_seen(self.work, self.is_flush));
-        }
-        Ok(outcome?)
+        self.ask(waiter)?.transpose().map_err(|failure| self.show(failure))
     }
 
+    #[inline]
+    fn ask(&self, waiter: Waiter) -> Result<Option<Outcome<Shard>>, Closed> {
+        match self.station.success(self.ticket) {
+            Some(value) => Ok(Some(Ok(value))),
+            None => self.station.outcome(self.ticket, waiter),
+        }
+    }
+
+    /// The application is about to see its failure.
+    #[cold]
+    fn show(&self, failure: Failure) -> Error {
+        self.station.inspect_work(self.ticket, Shard::note_seen);
+        failure.into()
+    }
+
+    #[inline(never)]
     fn wait(&self, timeout: Duration) -> Result<u64> {
         block(std::slice::from_ref(&self.station), timeout, |waiter| self.outcome(waiter))
     }
 
+    #[inline]
     fn poll(&self, context: &Context) -> Poll<Result<u64>> {
         ready(self.outcome(Waiter::Owner(context.waker())))
     }
 
     fn cancel(&self) -> Result<()> {
-        self.station.if_pending(self.work, |shard| shard.cancel(self.work)).unwrap_or(Ok(()))
+        self.station.if_pending(self.ticket, Shard::cancel).unwrap_or(Ok(()))
+    }
+
+    fn detach(mut self) {
+        let ticket = std::mem::replace(&mut self.ticket, Ticket::NONE);
+        if !self.station.try_release(ticket) {
+            self.station.release(ticket, |_, _| ());
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn cancel_and_release(station: &Station, ticket: Ticket) {
+        if ticket != Ticket::NONE {
+            // Work that cannot be cancelled runs to its end, which is as safe.
+            station.release(ticket, |shard, work| _ = shard.cancel(work));
+        }
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Handle {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.station.release(self.work, |shard| {
-            if !self.is_detached {
-                // Work that cannot be cancelled runs to its end, which is as safe.
-                _ = shard.cancel(self.work);
-            }
-        });
+        if !self.station.try_release(self.ticket) {
+            Self::cancel_and_release(&self.station, self.ticket);
+        }
     }
 }
 
-impl fmt::Debug for Ticket {
+impl fmt::Debug for Handle {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.work.fmt(out)
+        self.ticket.fmt(out)
     }
 }
 
@@ -88,7 +101,7 @@ impl fmt::Debug for Ticket {
 /// slot returns. To know when the local range may be used again, [`cancel`](Self::cancel) and wait.
 #[derive(Debug)]
 #[must_use = "dropping it cancels it"]
-pub struct Request(pub(super) Ticket);
+pub struct Request(pub(super) Handle);
 
 impl Request {
     /// Like [`result`](Self::result), but leaves a failure for a [close](crate::Peer::close) to report.
@@ -97,13 +110,15 @@ impl Request {
     }
 
     /// How it has ended, if it has. This never changes afterwards.
+    #[inline]
     pub fn result(&self) -> Option<Result<u64>> {
         self.0.outcome(Waiter::Nobody).transpose()
     }
 
     /// Blocks until it has ended. After [`Error::TimedOut`] it goes on, and can be waited on again.
+    #[inline(always)]
     pub fn wait(&self, timeout: Duration) -> Result<u64> {
-        self.0.wait(timeout)
+        self.0.station.drive_to_success(self.0.ticket).map_or_else(|| self.0.wait(timeout), Ok)
     }
 
     /// As [`Worker::cancel`](crate::Worker::cancel). Once it has ended, this does nothing.
@@ -112,8 +127,8 @@ impl Request {
     }
 
     /// Lets it run to its end unwatched. The next flush reports a failure, or else the close.
-    pub fn detach(mut self) {
-        self.0.is_detached = true;
+    pub fn detach(self) {
+        self.0.detach();
     }
 }
 
@@ -152,7 +167,7 @@ impl Future for Request {
 /// ```
 #[derive(Debug)]
 #[must_use = "dropping it cancels it"]
-pub struct Batch(pub(super) Ticket);
+pub struct Batch(pub(super) Handle);
 
 impl Batch {
     /// As [`Request::peek`].
@@ -163,7 +178,7 @@ impl Batch {
     /// How far it has come.
     pub fn status(&self) -> Result<Status> {
         // This drives the worker, for a caller that polls.
-        self.0.station.outcome(self.0.work, Waiter::Nobody)?;
+        self.0.ask(Waiter::Nobody)?;
         self.show(|worker, id| worker.batch_status(id))
     }
 
@@ -189,19 +204,19 @@ impl Batch {
 
     /// As [`Worker::cancel_task`](crate::Worker::cancel_task).
     pub fn cancel_task(&self, task: usize) -> Result<()> {
-        let Ticket { station, work, .. } = &self.0;
-        let cancelled =
-            station.if_pending(*work, |shard| shard.worker.cancel_task(self.id(), task));
+        let Handle { station, ticket } = &self.0;
+        let cancelled = station
+            .if_pending(*ticket, |shard, work| shard.worker.cancel_task(Self::id(work), task));
         cancelled.unwrap_or_else(|| self.task_status(task).map(drop))
     }
 
     /// Lets it run to its end unwatched. The next flush reports a failure, or else the close.
-    pub fn detach(mut self) {
-        self.0.is_detached = true;
+    pub fn detach(self) {
+        self.0.detach();
     }
 
-    fn id(&self) -> BatchId {
-        let Work::Batch(id) = self.0.work else { unreachable!("a batch's ticket is for a batch") };
+    fn id(work: Work) -> BatchId {
+        let Work::Batch(id) = work else { unreachable!("a batch's ticket is for a batch") };
         id
     }
 
@@ -215,7 +230,7 @@ impl Batch {
     }
 
     fn inspect<T>(&self, look: impl FnOnce(&mut Shard, BatchId) -> T) -> T {
-        self.0.station.inspect(|shard| look(shard, self.id()))
+        self.0.station.inspect_work(self.0.ticket, |shard, work| look(shard, Self::id(work)))
     }
 }
 
@@ -230,14 +245,14 @@ impl Future for Batch {
 /// A flush of every peer of an engine. It ends when all have, with the first failure.
 #[derive(Debug)]
 #[must_use = "it tells nothing unless it is waited for"]
-pub struct FlushAll(pub(super) [Option<Ticket>; THREADS_MAX]);
+pub struct FlushAll(pub(super) [Option<Handle>; THREADS_MAX]);
 
 impl FlushAll {
     /// As [`Request::peek`].
     pub fn peek(&self) -> Option<Result<()>> {
         let mut result = Ok(());
-        for ticket in self.0.iter().flatten() {
-            let part = ticket.peek(Waiter::Nobody).unwrap_or_else(|error| Some(Err(error)))?;
+        for handle in self.0.iter().flatten() {
+            let part = handle.peek(Waiter::Nobody).unwrap_or_else(|error| Some(Err(error)))?;
             result = result.and(part.map(drop));
         }
         Some(result)
@@ -246,10 +261,10 @@ impl FlushAll {
     /// Blocks until it has ended. After [`Error::TimedOut`] it goes on, and can be waited on again.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
         let started = Instant::now();
-        for ticket in self.0.iter().flatten() {
+        for handle in self.0.iter().flatten() {
             let left = timeout.saturating_sub(started.elapsed());
-            let stations = std::slice::from_ref(&ticket.station);
-            if let Err(Error::TimedOut(_)) = block(stations, left, |waiter| ticket.peek(waiter)) {
+            let stations = std::slice::from_ref(&handle.station);
+            if let Err(Error::TimedOut(_)) = block(stations, left, |waiter| handle.peek(waiter)) {
                 return Err(Error::TimedOut(timeout));
             }
         }
@@ -259,8 +274,8 @@ impl FlushAll {
     /// The result of a flush that has ended on every thread. Only now are its failures seen.
     fn show(&self) -> Result<()> {
         let mut result = Ok(());
-        for ticket in self.0.iter().flatten() {
-            result = result.and(ticket.outcome(Waiter::Nobody).map(drop));
+        for handle in self.0.iter().flatten() {
+            result = result.and(handle.outcome(Waiter::Nobody).map(drop));
         }
         result
     }
@@ -270,8 +285,8 @@ impl Future for FlushAll {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        for ticket in self.0.iter().flatten() {
-            _ = std::task::ready!(ready(ticket.peek(Waiter::Owner(context.waker()))));
+        for handle in self.0.iter().flatten() {
+            _ = std::task::ready!(ready(handle.peek(Waiter::Owner(context.waker()))));
         }
         Poll::Ready(self.show())
     }

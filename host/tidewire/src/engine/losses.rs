@@ -2,7 +2,7 @@
 //!
 //! An engine takes every completion at once, so a failure is seen only when its handle shows it.
 
-use super::shard::{Shard, Work};
+use super::shard::{Scope, Shard, Work};
 use crate::history::Loss;
 use crate::{EndpointId, Error, Failure, Reason};
 
@@ -11,6 +11,7 @@ pub(super) struct Unseen {
     work: Work,
     /// `None` for a flush of all.
     endpoint: Option<EndpointId>,
+    is_flush: bool,
     failure: Failure,
     number: u64,
 }
@@ -18,17 +19,22 @@ pub(super) struct Unseen {
 impl Shard {
     /// The application knows of its own cancels.
     #[cold]
-    pub fn note_failure(&mut self, work: Work, endpoint: Option<EndpointId>, failure: Failure) {
+    pub fn note_unseen(&mut self, work: Work, scope: Scope, failure: Failure) {
+        let (endpoint, is_flush) = match scope {
+            Scope::Endpoint(endpoint) => (Some(endpoint), false),
+            Scope::Flush(endpoint) => (Some(endpoint), true),
+            Scope::FlushAll => (None, true),
+        };
         if failure != Failure::Cancelled {
             let number = self.worker.history().number_failure();
-            self.unseen.push(Unseen { work, endpoint, failure, number });
+            self.unseen.push(Unseen { work, endpoint, is_flush, failure, number });
         }
     }
 
     /// A flush speaks for the work that has ended before it.
-    pub fn note_seen(&mut self, work: Work, is_flush: bool) {
+    pub fn note_seen(&mut self, work: Work) {
         let Some(at) = self.unseen.iter().position(|unseen| unseen.work == work) else { return };
-        let Unseen { endpoint, number, .. } = self.unseen.remove(at);
+        let Unseen { endpoint, is_flush, number, .. } = self.unseen.remove(at);
         if is_flush {
             self.forget_failures(endpoint, number);
         }

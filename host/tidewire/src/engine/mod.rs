@@ -1,12 +1,15 @@
 //! Workers that any thread can use, each with a thread that makes its progress.
 
 mod handles;
+mod importers;
+mod lock;
 mod losses;
 mod peer;
 mod regions;
 mod shard;
 mod station;
 mod sync;
+mod tickets;
 mod translation;
 mod wait;
 
@@ -14,14 +17,13 @@ pub use handles::{Batch, FlushAll, Request};
 pub use peer::{OwnedNotification, Peer};
 
 pub(crate) use regions::Home;
-pub(crate) use station::Started;
 
 use crate::{
-    Address, Builder, Counters, EndpointId, Error, Event, Object, Peaks, RailCounters, RailInfo,
-    Refusal, Result, Worker,
+    Address, Builder, Counters, EndpointId, Error, Event, Limits, Object, Peaks, RailCounters,
+    RailInfo, Refusal, Result, Worker,
 };
-use handles::Ticket;
-use shard::{EVENT, NOTIFICATION, Shard, Station, Work};
+use handles::Handle;
+use shard::{EVENT, NOTIFICATION, Scope, Shard, Station, Work};
 use station::Waiter;
 use std::fmt;
 use std::sync::Arc;
@@ -96,7 +98,7 @@ impl Builder {
             shared.map_err(|cause| Error::system("share an address between threads", cause))?;
             workers.push(worker);
         }
-        let inner = Inner::start(workers, self.limits.requests + self.limits.batches);
+        let inner = Inner::start(workers, &self.limits);
         Ok(Engine {
             inner: Arc::new(
                 inner.map_err(|cause| Error::system("start a progress thread", cause))?,
@@ -213,14 +215,14 @@ impl Engine {
 
     /// As [`Worker::flush_all`].
     pub fn flush_all(&self) -> Result<FlushAll> {
-        let works = Station::start_all(
+        let tickets = Station::start_all(
             self.stations(),
-            None,
+            Scope::FlushAll,
             |shard| Ok(shard.worker.core.check_room_for_flush()?),
             |shard| shard.worker.flush_all().map(Work::Request),
         )?;
         Ok(FlushAll(std::array::from_fn(|seat| {
-            works[seat].map(|work| Ticket::new(&self.stations()[seat], work).of_flush())
+            tickets[seat].map(|ticket| Handle::new(&self.stations()[seat], ticket))
         })))
     }
 }
@@ -300,7 +302,7 @@ impl fmt::Debug for Engine {
 }
 
 impl Inner {
-    fn start(workers: Vec<Worker>, tickets_max: usize) -> std::io::Result<Self> {
+    fn start(workers: Vec<Worker>, limits: &Limits) -> std::io::Result<Self> {
         let mut inner = Self {
             stations: Vec::new(),
             threads: Mutex::new(Vec::new()),
@@ -310,10 +312,11 @@ impl Inner {
             rounds: AtomicUsize::new(0),
             naming: Mutex::new(()),
         };
+        let tickets_max = limits.requests + limits.batches;
         let _while_spawning = SignalsBlocked::new();
         for (seat, worker) in workers.into_iter().enumerate() {
             let bell = EventBell::new(worker.control.wake_fd()?, worker.birthplace)?;
-            let station = Arc::new(Station::new(Shard::new(worker), bell, tickets_max));
+            let station = Arc::new(Station::new(Shard::new(worker, limits), bell, tickets_max));
             inner.stations.push(Arc::clone(&station));
             let thread =
                 thread::Builder::new().name(format!("tidewire-{seat}")).spawn(move || {

@@ -1,15 +1,15 @@
 //! An endpoint of an engine, and the work that goes to it.
 
-use super::handles::{Batch, Request, Ticket};
-use super::shard::{CONTROL, Shard, Station, Work};
-use super::station::{Started, Waiter};
+use super::handles::{Batch, Handle, Request};
+use super::shard::{CONTROL, Scope, Shard, Station, Work};
+use super::station::Waiter;
 use super::translation;
 use super::wait::{block, until};
 use crate::worker::ask_until_published;
 use crate::{
     Answer, Atomic, BatchOptions, Descriptor, EndpointCounters, EndpointId, EndpointInfo, Error,
-    Local, Lookup, NOTIFICATION_BYTES_MAX, Operation, Refusal, Remote, RemoteId, RequestId, Result,
-    Rights, Route, Task, Worker,
+    Local, Lookup, NOTIFICATION_BYTES_MAX, Operation, Remote, RemoteId, RequestId, Result, Rights,
+    Route, Task, Worker,
 };
 use std::fmt;
 use std::ops::Range;
@@ -141,12 +141,16 @@ impl Peer {
 impl Peer {
     /// Makes one of them usable with this peer, until it is released or the endpoint ends.
     pub fn import(&self, descriptor: &Descriptor) -> Result<RemoteId> {
-        self.feed(|worker| worker.import(self.endpoint, descriptor))
+        self.station.feed(|shard| {
+            let imported = shard.worker.import(self.endpoint, descriptor);
+            imported.inspect(|&remote| shard.importers.note(remote, self.endpoint))
+        })?
     }
 
     /// Forgets one that no work uses.
     pub fn release(&self, remote: RemoteId) -> Result<()> {
-        self.feed(|worker| worker.release(self.check(worker, remote)?))
+        self.station
+            .feed(|shard| self.check(shard, remote).and_then(|()| shard.worker.release(remote)))?
     }
 
     /// As [`Worker::remote_at`].
@@ -156,7 +160,9 @@ impl Peer {
 
     /// As [`Worker::remote_range`].
     pub fn remote_range(&self, remote: RemoteId) -> Result<Range<u64>> {
-        self.station.inspect(|shard| shard.worker.remote_range(self.check(&shard.worker, remote)?))
+        self.station.inspect(|shard| {
+            self.check(shard, remote).and_then(|()| shard.worker.remote_range(remote))
+        })
     }
 
     /// Asks once for the one that it has published under a name, and ends with the answer.
@@ -191,48 +197,58 @@ impl Peer {
 impl Peer {
     /// Starts to copy a local range to the peer.
     pub fn put(&self, from: Local, to: Remote) -> Result<Request> {
-        self.submit(Operation::Put(from, to))
+        self.post(Operation::Put(from, to))
     }
 
     /// Starts to fill a local range from the peer.
     pub fn get(&self, into: Local, from: Remote) -> Result<Request> {
-        self.submit(Operation::Get(into, from))
+        self.post(Operation::Get(into, from))
     }
 
     /// Starts to add to an aligned 64-bit word at the peer.
     pub fn fetch_add(&self, word: Remote, addend: u64) -> Result<Request> {
-        self.submit(Operation::Atomic(word, Atomic::FetchAdd(addend)))
+        self.post_any(Operation::Atomic(word, Atomic::FetchAdd(addend)))
     }
 
     /// Starts to replace an aligned 64-bit word at the peer, if it has the expected value.
     pub fn compare_swap(&self, word: Remote, expected: u64, desired: u64) -> Result<Request> {
-        self.submit(Operation::Atomic(word, Atomic::CompareSwap { expected, desired }))
+        self.post_any(Operation::Atomic(word, Atomic::CompareSwap { expected, desired }))
     }
 
     /// Starts any operation, on a region that this peer has imported.
+    #[inline]
     pub fn submit(&self, operation: Operation) -> Result<Request> {
-        self.start(|worker| worker.submit(self.translate(worker, operation)?))
+        match operation {
+            Operation::Put(from, to) => self.put(from, to),
+            Operation::Get(into, from) => self.get(into, from),
+            other => self.post_any(other),
+        }
     }
 
     /// As [`Worker::submit_silent`]. The progress thread rings the doorbell, unless a flush does.
     pub fn submit_silent(&self, operation: Operation) -> Result<()> {
-        self.feed(|worker| worker.submit_silent(self.translate(worker, operation)?))
+        self.station.feed(|shard| {
+            self.check(shard, operation.remote().region)?;
+            shard.worker.submit_silent(translation::operation(&shard.worker, operation))
+        })?
     }
 
     /// As [`Worker::submit_batch`].
     pub fn submit_batch(&self, tasks: &[Task], options: &BatchOptions) -> Result<Batch> {
-        let ticket =
-            Ticket::start(&self.station, self.endpoint, |Shard { worker, translation, .. }| {
+        let ticket = self.station.start(
+            Scope::Endpoint(self.endpoint),
+            |Shard { worker, translation, .. }| {
                 let batch = translation.submit_batch(worker, self.endpoint, tasks, options)?;
                 worker.progress();
-                Ok(Work::Batch(batch))
-            });
-        ticket.map(Batch)
+                Ok::<_, Error>(Work::Batch(batch))
+            },
+        );
+        Ok(Batch(Handle::new(&self.station, ticket?)))
     }
 
     /// As [`Worker::notify`].
     pub fn notify(&self, bytes: &[u8]) -> Result<Request> {
-        self.start(|worker| worker.notify(self.endpoint, bytes))
+        self.start(Scope::Endpoint(self.endpoint), |worker| worker.notify(self.endpoint, bytes))
     }
 
     /// As [`Worker::fence`].
@@ -258,41 +274,36 @@ impl Peer {
 
     /// As [`Worker::flush`].
     pub fn flush(&self) -> Result<Request> {
-        let Request(ticket) = self.start(|worker| worker.flush(self.endpoint))?;
-        Ok(Request(ticket.of_flush()))
+        self.start(Scope::Flush(self.endpoint), |worker| worker.flush(self.endpoint))
     }
 }
 
 impl Peer {
+    #[inline(never)]
+    fn post_any(&self, operation: Operation) -> Result<Request> {
+        self.post(operation)
+    }
+
     /// Submits an operation. On mapped memory it has then ended, and no other thread has woken.
-    #[inline]
-    pub(crate) fn perform(&self, operation: Operation) -> Result<Started<u64, Request>> {
-        let started =
-            self.station.perform(Some(self.endpoint), |Shard { worker, .. }| -> Result<_> {
-                let request = worker.submit(self.translate(worker, operation)?)?;
-                Ok(match worker.completion_of(request)? {
-                    Some(completion) => Started::Ended(completion.result?),
-                    None => Started::Pending(Work::Request(request)),
-                })
-            });
-        Ok(match started? {
-            Started::Ended(value) => Started::Ended(value),
-            Started::Pending(work) => Started::Pending(Request(Ticket::new(&self.station, work))),
-        })
+    ///
+    /// This holds the core's posting code, so it has one caller for puts, one for gets and one for the rest.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn post(&self, operation: Operation) -> Result<Request> {
+        let ticket = self.station.perform(
+            Scope::Endpoint(self.endpoint),
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |shard| {
+                self.check(shard, operation.remote().region)?;
+                let operation = translation::operation(&shard.worker, operation);
+                shard.worker.submit(operation).map(Work::Request)
+            },
+        );
+        Ok(Request(Handle::new(&self.station, ticket?)))
     }
 
-    /// Refuses another peer's region, since this one's fences and flushes would not cover its work.
-    #[inline]
-    fn check(&self, worker: &Worker, remote: RemoteId) -> Result<RemoteId> {
-        let (endpoint, _) = worker.core.remote_info(remote)?;
-        let refusal = Refusal::Invalid("the remote region was imported from another peer");
-        Ok((endpoint == self.endpoint).then_some(remote).ok_or(refusal)?)
-    }
-
-    #[inline]
-    fn translate(&self, worker: &Worker, operation: Operation) -> Result<Operation> {
-        self.check(worker, operation.remote().region)?;
-        Ok(translation::operation(worker, operation))
+    #[inline(always)]
+    fn check(&self, shard: &Shard, remote: RemoteId) -> Result<()> {
+        shard.importers.check(&shard.worker, remote, self.endpoint)
     }
 
     fn result_of_close(&self) -> Result<()> {
@@ -315,11 +326,14 @@ impl Peer {
         self.station.feed(|shard| act(&mut shard.worker))?
     }
 
-    fn start(&self, submit: impl FnOnce(&mut Worker) -> Result<RequestId>) -> Result<Request> {
-        Ticket::start(&self.station, self.endpoint, |shard| {
-            submit(&mut shard.worker).map(Work::Request)
-        })
-        .map(Request)
+    fn start(
+        &self,
+        scope: Scope,
+        submit: impl FnOnce(&mut Worker) -> Result<RequestId>,
+    ) -> Result<Request> {
+        let ticket =
+            self.station.start(scope, |shard| submit(&mut shard.worker).map(Work::Request));
+        Ok(Request(Handle::new(&self.station, ticket?)))
     }
 
     fn ask<T>(&self, waiter: Waiter, check: impl Fn(&Worker) -> Option<T>) -> Result<Option<T>> {

@@ -1,15 +1,17 @@
 //! One progress thread's worker, as a machine that a station can drive.
 
+use super::importers::Importers;
 use super::losses::Unseen;
-use super::station::{self, Closed, Machine};
+use super::station::{self, Closed, Machine, Outcome};
 use super::sync::EventBell;
 use super::translation::Translation;
 use crate::fork::Birthplace;
 use crate::memory::Bytes;
 use crate::{
-    BatchId, EndpointId, Error, Event, Failure, NOTIFICATION_BYTES_MAX, Reason, Refusal, RequestId,
-    Resource, Result, Worker,
+    BatchId, EndpointId, Error, Event, Failure, Limits, NOTIFICATION_BYTES_MAX, Reason, Refusal,
+    RequestId, Resource, Result, Worker,
 };
+use std::ops::Range;
 use std::time::Duration;
 
 /// Kinds of news: something has happened on a control channel,
@@ -28,15 +30,25 @@ const SLEEP_MAX: Duration = Duration::from_secs(1);
 
 pub(super) type Station = station::Station<Shard, EventBell>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Work {
     Request(RequestId),
     Batch(BatchId),
 }
 
+/// Whose work it is.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    Endpoint(EndpointId),
+    /// The failure of a flush stands for those before it.
+    Flush(EndpointId),
+    FlushAll,
+}
+
 pub(super) struct Shard {
     pub worker: Worker,
     pub translation: Translation,
+    pub importers: Importers,
     /// In the order in which they ended.
     pub unseen: Vec<Unseen>,
     /// The sender of a notification that was taken to see whether there is one, and its bytes.
@@ -44,19 +56,24 @@ pub(super) struct Shard {
     /// The control channel's count of changes when news of them was last given.
     changes: u64,
     nap: Duration,
+    /// The station's slots are the worker's for requests, and then those for batches.
+    batch_slots: Range<usize>,
 }
 
 impl Shard {
-    pub fn new(mut worker: Worker) -> Self {
-        worker.registry.retired = Some(Vec::new());
+    pub fn new(mut worker: Worker, limits: &Limits) -> Self {
+        worker.registry.is_retiring = true;
+        let request_slots = RequestId::slots(limits);
         let held = (None, Vec::with_capacity(NOTIFICATION_BYTES_MAX));
         Self {
             worker,
             translation: Translation::default(),
+            importers: Importers::default(),
             unseen: Vec::new(),
             held,
             changes: 0,
             nap: NAP_MIN,
+            batch_slots: request_slots..request_slots + limits.batches,
         }
     }
 
@@ -98,13 +115,24 @@ impl Shard {
 
 impl Machine for Shard {
     type Key = Work;
-    /// Its endpoint, unless it is a flush of all.
-    type Tag = Option<EndpointId>;
-    /// An atomic's old value, or a batch's bytes.
-    type Outcome = Result<u64, Failure>;
+    type Tag = Scope;
+    type Failure = Failure;
     /// The memory of dropped regions, whose owners may do anything as they go.
-    type Litter = Option<Vec<Bytes>>;
+    type Litter = Vec<Bytes>;
 
+    fn slots(&self) -> usize {
+        self.batch_slots.end
+    }
+
+    #[inline(always)]
+    fn slot(&self, work: Work) -> usize {
+        match work {
+            Work::Request(request) => request.slot(),
+            Work::Batch(batch) => self.batch_slots.start + batch.slot(),
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn progress(&mut self) -> bool {
         let moved = self.worker.progress();
         if moved {
@@ -113,19 +141,24 @@ impl Machine for Shard {
         moved
     }
 
-    fn ended(&mut self) -> Option<(Work, Self::Outcome)> {
-        if let Some(completion) = self.worker.completion() {
-            return Some((Work::Request(completion.request), completion.result));
-        }
-        let batch = self.worker.ended_batch()?;
+    /// A success has an atomic's old value,
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn ended_request(&mut self) -> Option<(Work, Outcome<Self>)> {
+        let completion = self.worker.completion()?;
+        Some((Work::Request(completion.request), completion.result))
+    }
+
+    /// or a batch's bytes.
+    #[inline(always)]
+    fn ended_batch(&mut self) -> Option<(Work, Outcome<Self>)> {
+        let batch = self.worker.core.ended_batch()?;
         let status = self.worker.batch_status(batch).ok()?;
         Some((Work::Batch(batch), status.result?.map(|()| status.bytes)))
     }
 
-    fn note_outcome(&mut self, work: Work, endpoint: Self::Tag, outcome: Self::Outcome) {
-        if let Err(failure) = outcome {
-            self.note_failure(work, endpoint, failure);
-        }
+    #[inline]
+    fn note_failure(&mut self, work: Work, scope: Scope, failure: Failure) {
+        self.note_unseen(work, scope, failure);
     }
 
     fn news(&mut self, wanted: u8) -> u8 {
@@ -158,8 +191,13 @@ impl Machine for Shard {
         Some(timeout.min(self.worker.control.patience(&self.worker.core)))
     }
 
+    #[inline(always)]
+    fn has_litter(&self) -> bool {
+        !self.worker.registry.retired.is_empty()
+    }
+
     fn litter(&mut self) -> Self::Litter {
-        self.worker.registry.retired.as_mut().map(std::mem::take)
+        std::mem::take(&mut self.worker.registry.retired)
     }
 
     fn stop(&mut self) {

@@ -1,12 +1,12 @@
 //! The handoff between callers and one progress thread: who sleeps, who wakes whom, and the end.
 //!
 //! One lock guards a machine and all who wait for it. It is never held while sleeping, nor while a
-//! waker runs or is dropped, since that may drop a handle. `tests/loom` compiles this very file
-//! against loom's lock, so it names nothing else of this crate.
+//! waker runs or is dropped, since that may drop a handle. Starting work takes it once. A wait takes it
+//! only to drive the machine, since [`Tickets`] tells of a success without it. `tests/loom` compiles this
+//! very file against loom's lock, so it names nothing else of this crate.
 
 use super::sync::{Mutex, MutexGuard, yield_now};
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::hash::Hash;
+use super::tickets::{Ticket, Tickets};
 use std::mem::{replace, take};
 use std::sync::Arc;
 use std::task::Waker;
@@ -15,18 +15,24 @@ use std::time::Duration;
 /// What a station drives.
 pub trait Machine {
     /// Names a piece of work.
-    type Key: Copy + Eq + Hash;
+    type Key: Copy;
     /// What its starter says of it.
     type Tag: Copy;
-    type Outcome: Copy;
+    type Failure: Copy;
     type Litter;
 
+    /// How many slots it has for work.
+    fn slots(&self) -> usize;
+    /// The slot that a piece of work has to itself, from its start until it is taken as ended.
+    fn slot(&self, key: Self::Key) -> usize;
     /// Does a bounded amount of work, and returns whether there was any.
     fn progress(&mut self) -> bool;
-    /// Takes a piece of work that has ended.
-    fn ended(&mut self) -> Option<(Self::Key, Self::Outcome)>;
-    /// Is told of that, with its tag.
-    fn note_outcome(&mut self, _key: Self::Key, _tag: Self::Tag, _outcome: Self::Outcome) {}
+    /// Takes a request that has ended. One that has succeeded holds nothing more.
+    fn ended_request(&mut self) -> Option<(Self::Key, Outcome<Self>)>;
+    /// Takes other work that has ended, which must be [freed](Self::free) however it has.
+    fn ended_batch(&mut self) -> Option<(Self::Key, Outcome<Self>)>;
+    /// Is told of work that has failed, with its tag.
+    fn note_failure(&mut self, _key: Self::Key, _tag: Self::Tag, _failure: Self::Failure) {}
     /// Which of the `wanted` bits may have news.
     fn news(&mut self, wanted: u8) -> u8;
     /// Frees what ended work still holds.
@@ -34,6 +40,7 @@ pub trait Machine {
     /// Has its next event end a [`Bell::wait`], and says how long that may last. Any other call may
     /// undo this. Returns `None` if there was work after all.
     fn arm(&mut self) -> Option<Duration>;
+    fn has_litter(&self) -> bool;
     /// Takes what must not be dropped under the lock.
     fn litter(&mut self) -> Self::Litter;
     /// Ends all work.
@@ -41,6 +48,8 @@ pub trait Machine {
     /// It has panicked, perhaps in a copy hook, and is never driven again.
     fn wreck(&mut self) {}
 }
+
+pub type Outcome<M> = Result<u64, <M as Machine>::Failure>;
 
 /// How the progress thread sleeps. A ring that comes early ends the next sleep.
 pub trait Bell {
@@ -56,7 +65,6 @@ pub trait Bell {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum Closed {
     Stopped,
     /// It is the parent process's.
@@ -76,23 +84,39 @@ pub enum Waiter<'a> {
     Other(u64, &'a Waker),
 }
 
-/// Work that has just been submitted.
-pub enum Started<O, K> {
-    Ended(O),
-    Pending(K),
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Topic<K> {
-    Work(K),
+enum Topic {
+    Work(Ticket),
     News(u8),
 }
 
-enum Ticket<O> {
-    Pending(Option<Waker>),
-    /// Its handle is gone, and it is freed when it ends.
+/// One of the machine's slots.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    ticket: Ticket,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Vacant,
+    /// Its work is under way, and nobody sleeps until it ends.
+    Pending,
+    /// The work's owner or a watcher may.
+    Awaited,
+    /// The work's handle is gone, and it is freed when it ends.
     Abandoned,
-    Ended(O),
+}
+
+/// The part of a ticket that is under the lock.
+struct Record<M: Machine> {
+    /// The work that had the ticket last.
+    work: Option<(M::Key, M::Tag)>,
+    /// How that has ended, unless [`Tickets`] tells.
+    outcome: Option<Outcome<M>>,
+    /// The waker of its one future, while it is awaited.
+    owner: Option<Waker>,
 }
 
 /// The progress thread, as callers must treat it.
@@ -105,17 +129,17 @@ enum Rest {
     Asleep(Duration),
 }
 
-type Tagged<M> = (Ticket<<M as Machine>::Outcome>, <M as Machine>::Tag);
-
 struct State<M: Machine> {
     machine: M,
-    tickets: FxHashMap<M::Key, Tagged<M>>,
-    tickets_max: usize,
-    watchers: Vec<(u64, Topic<M::Key>, Waker)>,
+    slots: Box<[Slot]>,
+    records: Box<[Record<M>]>,
+    watchers: Vec<(u64, Topic, Waker)>,
     /// To be woken once the lock is free.
     due: Vec<Waker>,
     rest: Rest,
     owes_ring: bool,
+    /// Whether there may be a ring or a waker that waits until the lock is free.
+    has_deferred: bool,
     /// Whether a caller has given the machine work since the progress thread's last turn,
     is_fed: bool,
     /// and whether one is driving it.
@@ -125,6 +149,7 @@ struct State<M: Machine> {
 
 pub struct Station<M: Machine, B: Bell> {
     state: Mutex<State<M>>,
+    tickets: Tickets,
     bell: B,
 }
 
@@ -133,23 +158,26 @@ pub const STATIONS_MAX: usize = 16;
 /// Room for this many waiters besides the tickets' owners is made at the start.
 const WATCHERS: usize = 64;
 const WAKERS_PER_UNLOCK: usize = 16;
+const INHERITED: &str = "the engine is the parent process's: make a new one after a fork";
 
 impl<M: Machine, B: Bell> Station<M, B> {
     pub fn new(machine: M, bell: B, tickets_max: usize) -> Self {
         let state = State {
+            slots: vec![Slot::default(); machine.slots()].into(),
+            records: (0..tickets_max)
+                .map(|_| Record { work: None, outcome: None, owner: None })
+                .collect(),
             machine,
-            // A table that is at most half full tidies itself in place.
-            tickets: FxHashMap::with_capacity_and_hasher(2 * tickets_max, FxBuildHasher),
-            tickets_max,
             watchers: Vec::with_capacity(WATCHERS),
             due: Vec::with_capacity(tickets_max + WATCHERS),
             rest: Rest::Awake,
             owes_ring: false,
+            has_deferred: false,
             is_fed: false,
             is_driven: false,
             is_stopped: false,
         };
-        Self { state: Mutex::new(state), bell }
+        Self { state: Mutex::new(state), tickets: Tickets::new(tickets_max), bell }
     }
 
     /// Is the progress thread, until [`stop`](Self::stop). `lingers` is told whether a turn found
@@ -160,7 +188,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
                 if state.is_stopped {
                     return None;
                 }
-                let (rest, moved) = state.take_turn(&mut lingers);
+                let (rest, moved) = state.take_turn(&self.tickets, &mut lingers);
                 state.rest = rest;
                 Some((rest, moved))
             });
@@ -179,7 +207,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
         self.visit_if_ours(|state| {
             if !state.is_stopped {
                 state.machine.stop();
-                state.collect();
+                state.collect(&self.tickets);
                 state.give_up();
             }
         });
@@ -195,7 +223,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
     /// Looks at the machine, without giving it anything to do.
     pub fn inspect<T>(&self, look: impl FnOnce(&mut M) -> T) -> T {
         let found = self.visit_if_ours(|state| look(&mut state.machine));
-        found.expect("the engine is the parent process's: make a new one after a fork")
+        found.expect(INHERITED)
     }
 
     /// Like [`inspect`](Self::inspect), for all of them at one moment.
@@ -205,13 +233,14 @@ impl<M: Machine, B: Bell> Station<M, B> {
         })
     }
 
-    /// Takes what the machine has to report, so that it is [told](Machine::note_outcome) of all work
-    /// that has ended.
+    /// Takes what the machine has to report, so that it is [told](Machine::note_failure) of all work
+    /// that has failed.
     pub fn collect(&self) {
-        self.visit_if_ours(State::collect);
+        self.visit_if_ours(|state| state.collect(&self.tickets));
     }
 
     /// Gives the machine something to do.
+    #[inline]
     pub fn feed<T>(&self, act: impl FnOnce(&mut M) -> T) -> Result<T, Closed> {
         self.try_visit(|state| state.feed().map(act))
     }
@@ -221,8 +250,35 @@ impl<M: Machine, B: Bell> Station<M, B> {
         &self,
         tag: M::Tag,
         submit: impl FnOnce(&mut M) -> Result<M::Key, E>,
-    ) -> Result<M::Key, E> {
-        self.try_visit(|state| state.start(tag, submit))
+    ) -> Result<Ticket, E> {
+        self.try_visit(|state| state.start(&self.tickets, tag, submit))
+    }
+
+    /// Like [`start`](Self::start), for work that may succeed as it is submitted. Such work must leave the
+    /// machine armed, and the progress thread sleeps on.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn perform<E: From<Closed>>(
+        &self,
+        tag: M::Tag,
+        submit: impl FnOnce(&mut M) -> Result<M::Key, E>,
+    ) -> Result<Ticket, E> {
+        self.check_process()?;
+        // Each way out lets go of the lock for itself, so a success is not stored as if it were an error.
+        let mut visit = Visit { station: self, state: Some(self.state.lock()) };
+        let (state, tickets) = (visit.state(), &self.tickets);
+        if let Err(closed) = state.check_room(tickets) {
+            return Err(visit.refuse(closed).into());
+        }
+        let ticket = match submit(&mut state.machine) {
+            Ok(key) => state.issue(tickets, key, tag),
+            Err(error) => return Err(visit.refuse(error)),
+        };
+        match state.machine.ended_request() {
+            Some((key, outcome)) => state.end_at_once(tickets, ticket, key, outcome),
+            None => state.note_fed(),
+        }
+        visit.leave();
+        Ok(ticket)
     }
 
     /// Starts work on each of them, or on none unless each passes `check`.
@@ -231,71 +287,102 @@ impl<M: Machine, B: Bell> Station<M, B> {
         tag: M::Tag,
         check: impl Fn(&M) -> Result<(), E>,
         submit: impl Fn(&mut M) -> Result<M::Key, E>,
-    ) -> Result<[Option<M::Key>; STATIONS_MAX], E> {
+    ) -> Result<[Option<Ticket>; STATIONS_MAX], E> {
         stations.iter().try_for_each(|station| station.check_process())?;
         Self::visit_all(stations, |states| {
-            for state in states.iter().flatten() {
-                state.check_room()?;
+            for (station, state) in stations.iter().zip(states.iter().flatten()) {
+                state.check_room(&station.tickets)?;
                 check(&state.machine)?;
             }
-            let mut keys = [None; STATIONS_MAX];
-            for (key, state) in keys.iter_mut().zip(states.iter_mut().flatten()) {
-                *key = Some(state.start(tag, &submit)?);
+            let mut tickets = [None; STATIONS_MAX];
+            for (at, state) in states.iter_mut().flatten().enumerate() {
+                tickets[at] = Some(state.start(&stations[at].tickets, tag, &submit)?);
             }
-            Ok(keys)
+            Ok(tickets)
         })
     }
 
-    /// Like [`start`](Self::start), for work that may end as it is submitted. Such work must leave the
-    /// machine armed: it takes no ticket, and the progress thread sleeps on.
-    #[inline]
-    pub fn perform<T, E: From<Closed>>(
-        &self,
-        tag: M::Tag,
-        submit: impl FnOnce(&mut M) -> Result<Started<T, M::Key>, E>,
-    ) -> Result<Started<T, M::Key>, E> {
-        self.try_visit(|state| {
-            state.check_room()?;
-            let started = submit(&mut state.machine);
-            if !matches!(started, Ok(Started::Ended(_))) {
-                state.feed()?;
-            }
-            if let Ok(Started::Pending(key)) = started {
-                state.tickets.insert(key, (Ticket::Pending(None), tag));
-            }
-            started
-        })
+    /// Like [`inspect`](Self::inspect), with the key of a ticket's work.
+    pub fn inspect_work<T>(&self, ticket: Ticket, look: impl FnOnce(&mut M, M::Key) -> T) -> T {
+        let found = self.visit_if_ours(|state| {
+            let (key, _) = state.work(ticket);
+            look(&mut state.machine, key)
+        });
+        found.expect(INHERITED)
     }
 
     /// Calls `act` if the work is still under way.
-    pub fn if_pending<T>(&self, key: M::Key, act: impl FnOnce(&mut M) -> T) -> Option<T> {
+    pub fn if_pending<T>(
+        &self,
+        ticket: Ticket,
+        act: impl FnOnce(&mut M, M::Key) -> T,
+    ) -> Option<T> {
         self.visit_if_ours(|state| {
-            let is_pending = matches!(state.tickets.get(&key), Some((Ticket::Pending(_), _)));
-            is_pending.then(|| state.feed().ok().map(act)).flatten()
+            let ((key, _), outcome) = (state.work(ticket), state.outcome(&self.tickets, ticket));
+            outcome.is_none().then(|| state.feed().ok().map(|machine| act(machine, key))).flatten()
         })?
+    }
+
+    /// Gives a ticket back without the lock, if its request has succeeded. Returns whether it did.
+    #[inline(always)]
+    pub fn try_release(&self, ticket: Ticket) -> bool {
+        self.tickets.give_back_if_succeeded(ticket)
     }
 
     /// Gives a ticket back. If its work is still under way, `abandon` is called, and the work is
     /// freed when it has ended.
-    pub fn release(&self, key: M::Key, abandon: impl FnOnce(&mut M)) {
+    pub fn release(&self, ticket: Ticket, abandon: impl FnOnce(&mut M, M::Key)) {
         let _dropped_unlocked = self.visit_if_ours(|state| {
-            let (ticket, tag) = state.tickets.remove(&key)?;
-            if let Ticket::Ended(_) = ticket {
-                state.machine.free(key);
-            } else if let Ok(machine) = state.feed() {
-                abandon(machine);
-                state.tickets.insert(key, (Ticket::Abandoned, tag));
+            if state.outcome(&self.tickets, ticket).is_some() {
+                state.free(&self.tickets, ticket);
+                return None;
             }
-            Some(ticket)
+            let (key, _) = state.work(ticket);
+            _ = state.feed().map(|machine| abandon(machine, key));
+            state.slot(key).stage = Stage::Abandoned;
+            state.records[ticket.index()].owner.take()
         });
     }
 
-    /// How a piece of work has ended. If it has not, the waiter is woken when it does.
-    pub fn outcome(&self, key: M::Key, waiter: Waiter) -> Result<Option<M::Outcome>, Closed> {
-        self.watch(Topic::Work(key), waiter, |state| match state.tickets.get(&key) {
-            Some((Ticket::Ended(outcome), _)) => Some(*outcome),
-            _ => None,
+    /// What a piece of work gave, if it is known to have succeeded. This takes no lock.
+    #[inline]
+    pub fn success(&self, ticket: Ticket) -> Option<u64> {
+        self.check_process().ok().and_then(|()| self.tickets.success(ticket))
+    }
+
+    /// Like [`success`](Self::success), for a caller that will wait. If there is none yet, it drives the
+    /// machine once and looks again.
+    #[inline(always)]
+    pub fn drive_to_success(&self, ticket: Ticket) -> Option<u64> {
+        self.check_process().ok()?;
+        self.tickets.success(ticket).or_else(|| {
+            self.drive();
+            self.tickets.success(ticket)
         })
+    }
+
+    #[inline(never)]
+    fn drive(&self) {
+        self.visit_with(
+            self.state.lock(),
+            #[inline(always)]
+            |state| {
+                if !state.is_stopped {
+                    state.is_driven = true;
+                    state.disturb();
+                    state.drive(&self.tickets);
+                }
+            },
+        );
+    }
+
+    /// How a piece of work has ended. If it has not, the waiter is woken when it does.
+    pub fn outcome(&self, ticket: Ticket, waiter: Waiter) -> Result<Option<Outcome<M>>, Closed> {
+        self.watch(
+            waiter,
+            |state| state.outcome(&self.tickets, ticket),
+            |state| state.await_work(ticket, waiter),
+        )
     }
 
     /// What `check` finds. If that is nothing, the waiter is woken when there is `news`.
@@ -305,21 +392,25 @@ impl<M: Machine, B: Bell> Station<M, B> {
         waiter: Waiter,
         mut check: impl FnMut(&mut M) -> Option<T>,
     ) -> Result<Option<T>, Closed> {
-        self.watch(Topic::News(news), waiter, |state| {
+        self.watch(
+            waiter,
             // Taking something may leave work, such as returning credit.
-            check(&mut state.machine).inspect(|_| state.disturb())
-        })
+            |state| check(&mut state.machine).inspect(|_| state.disturb()),
+            |state| state.add_watcher(Topic::News(news), waiter),
+        )
     }
 
     pub fn forget(&self, waiter: u64) {
         let _dropped_unlocked = self.visit_if_ours(|state| state.remove_watcher(waiter));
     }
 
+    /// Drives the machine once, unless `check` finds something first. If it still finds nothing, a waiter
+    /// that will sleep is left to `enlist`, which returns the waker that this one replaces.
     fn watch<T>(
         &self,
-        topic: Topic<M::Key>,
         waiter: Waiter,
         mut check: impl FnMut(&mut State<M>) -> Option<T>,
+        enlist: impl FnOnce(&mut State<M>) -> Option<Waker>,
     ) -> Result<Option<T>, Closed> {
         let mut _dropped_unlocked = None;
         self.try_visit(|state| {
@@ -330,13 +421,12 @@ impl<M: Machine, B: Bell> Station<M, B> {
                 return Err(Closed::Stopped);
             }
             state.disturb();
-            state.machine.progress();
-            state.collect();
+            state.drive_out_of_line(&self.tickets);
             let found = check(state);
             match waiter {
                 Waiter::Spinning => state.is_driven = true,
                 Waiter::Owner(_) | Waiter::Other(..) if found.is_none() => {
-                    _dropped_unlocked = state.enlist(topic, waiter);
+                    _dropped_unlocked = enlist(state);
                     state.is_driven = false;
                     state.rouse();
                 }
@@ -346,6 +436,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
         })
     }
 
+    #[inline(always)]
     fn try_visit<T, E: From<Closed>>(
         &self,
         act: impl FnOnce(&mut State<M>) -> Result<T, E>,
@@ -370,53 +461,98 @@ impl<M: Machine, B: Bell> Station<M, B> {
         result
     }
 
+    #[inline(always)]
     fn visit_with<T>(
         &self,
         state: MutexGuard<State<M>>,
         act: impl FnOnce(&mut State<M>) -> T,
     ) -> T {
-        let mut visit = Visit { station: self, state: Some(state), is_done: false };
-        let result = act(visit.state.as_mut().expect("it was just put there"));
-        visit.is_done = true;
+        let mut visit = Visit { station: self, state: Some(state) };
+        let result = act(visit.state());
+        visit.leave();
         result
+    }
+
+    /// Rings, wakes and drops what had to wait until the lock is free.
+    #[cold]
+    #[inline(never)]
+    fn unlock_and_do_deferred<'a>(&'a self, mut state: MutexGuard<'a, State<M>>) {
+        loop {
+            let owes_ring = take(&mut state.owes_ring);
+            let wakers = [(); WAKERS_PER_UNLOCK].map(|()| state.due.pop());
+            let (litter, is_more_due) = (state.machine.litter(), !state.due.is_empty());
+            state.has_deferred = is_more_due;
+            drop(state);
+            if owes_ring {
+                self.bell.ring();
+            }
+            wakers.into_iter().flatten().for_each(Waker::wake);
+            drop(litter);
+            if !is_more_due {
+                return;
+            }
+            state = self.state.lock();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wreck<'a>(&'a self, mut state: MutexGuard<'a, State<M>>) {
+        state.machine.wreck();
+        state.give_up();
+        self.unlock_and_do_deferred(state);
     }
 }
 
-/// Holds the lock, and wakes those who are due when it lets go.
+/// Holds the lock during a call. If it still does when it is dropped, the call has panicked.
 struct Visit<'a, M: Machine, B: Bell> {
     station: &'a Station<M, B>,
     state: Option<MutexGuard<'a, State<M>>>,
-    is_done: bool,
+}
+
+impl<M: Machine, B: Bell> Visit<'_, M, B> {
+    #[inline(always)]
+    fn state(&mut self) -> &mut State<M> {
+        self.state.as_mut().expect("it is there until the visit ends")
+    }
+
+    #[inline(always)]
+    fn leave(mut self) {
+        match self.state.take() {
+            Some(state) if state.has_deferred || state.machine.has_litter() => {
+                self.station.unlock_and_do_deferred(state);
+            }
+            _ => {}
+        }
+    }
+
+    /// Leaves after a submit has failed. That may be for lack of room, which progress makes.
+    #[cold]
+    #[inline(never)]
+    fn refuse<E>(mut self, error: E) -> E {
+        self.state().note_fed();
+        self.leave();
+        error
+    }
 }
 
 impl<M: Machine, B: Bell> Drop for Visit<'_, M, B> {
+    #[inline(always)]
     fn drop(&mut self) {
-        while let Some(mut state) = self.state.take() {
-            if !self.is_done {
-                state.machine.wreck();
-                state.give_up();
-            }
-            let (owes_ring, is_any_due) = (take(&mut state.owes_ring), !state.due.is_empty());
-            let wakers = is_any_due.then(|| [(); WAKERS_PER_UNLOCK].map(|()| state.due.pop()));
-            let litter = state.machine.litter();
-            let is_more_due = !state.due.is_empty();
-            drop(state);
-            if owes_ring {
-                self.station.bell.ring();
-            }
-            if let Some(wakers) = wakers {
-                wakers.into_iter().flatten().for_each(Waker::wake);
-            }
-            drop(litter);
-            self.state = is_more_due.then(|| self.station.state.lock());
+        if let Some(state) = self.state.take() {
+            self.station.wreck(state);
         }
     }
 }
 
 impl<M: Machine> State<M> {
     /// Returns what the progress thread does next, and whether it found work.
-    fn take_turn(&mut self, mut lingers: impl FnMut(bool) -> bool) -> (Rest, bool) {
-        let moved = self.machine.progress();
+    fn take_turn(
+        &mut self,
+        tickets: &Tickets,
+        mut lingers: impl FnMut(bool) -> bool,
+    ) -> (Rest, bool) {
+        let moved = self.drive_out_of_line(tickets);
         let mut rest = Rest::Awake;
         if take(&mut self.is_driven) && !moved {
             rest = Rest::Dozing;
@@ -425,65 +561,130 @@ impl<M: Machine> State<M> {
                 Some(timeout) => rest = Rest::Asleep(timeout),
                 None => self.is_fed = true,
             }
+            self.collect(tickets);
         }
-        self.collect();
         (rest, moved)
     }
 
+    /// Makes progress, and returns whether there was any.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn drive(&mut self, tickets: &Tickets) -> bool {
+        let moved = self.machine.progress();
+        self.collect(tickets);
+        moved
+    }
+
+    /// The machine's progress is long, so all callers but [`Station::drive`] share this copy.
+    #[inline(never)]
+    fn drive_out_of_line(&mut self, tickets: &Tickets) -> bool {
+        self.drive(tickets)
+    }
+
+    #[inline(always)]
     fn feed(&mut self) -> Result<&mut M, Closed> {
         if self.is_stopped {
             return Err(Closed::Stopped);
         }
+        self.note_fed();
+        Ok(&mut self.machine)
+    }
+
+    #[inline(always)]
+    fn note_fed(&mut self) {
         self.is_fed = true;
         self.disturb();
-        Ok(&mut self.machine)
     }
 
     fn start<E: From<Closed>>(
         &mut self,
+        tickets: &Tickets,
         tag: M::Tag,
         submit: impl FnOnce(&mut M) -> Result<M::Key, E>,
-    ) -> Result<M::Key, E> {
-        self.check_room()?;
+    ) -> Result<Ticket, E> {
+        self.check_room(tickets)?;
         let key = submit(self.feed()?)?;
-        self.tickets.insert(key, (Ticket::Pending(None), tag));
-        Ok(key)
+        Ok(self.issue(tickets, key, tag))
     }
 
-    fn check_room(&self) -> Result<(), Closed> {
+    /// Gives a ticket to work that has just been submitted, after [`check_room`](Self::check_room).
+    #[inline(always)]
+    fn issue(&mut self, tickets: &Tickets, key: M::Key, tag: M::Tag) -> Ticket {
+        let ticket = tickets.take();
+        let before = replace(self.slot(key), Slot { ticket, stage: Stage::Pending });
+        debug_assert!(before.stage == Stage::Vacant, "two pieces of work have one slot");
+        self.records[ticket.index()].work = Some((key, tag));
+        ticket
+    }
+
+    /// Some work had ended when that of `ticket` was submitted. Most likely it is that very work.
+    #[inline(never)]
+    fn end_at_once(&mut self, tickets: &Tickets, ticket: Ticket, key: M::Key, outcome: Outcome<M>) {
+        self.end_request(tickets, key, outcome);
+        if tickets.success(ticket).is_none() {
+            self.note_fed();
+        }
+    }
+
+    #[inline(always)]
+    fn check_room(&self, tickets: &Tickets) -> Result<(), Closed> {
         match self.is_stopped {
             true => Err(Closed::Stopped),
-            false if self.tickets.len() == self.tickets_max => Err(Closed::Full),
+            false if !tickets.has_free() => Err(Closed::Full),
             false => Ok(()),
         }
     }
 
+    #[inline(always)]
+    fn slot(&mut self, key: M::Key) -> &mut Slot {
+        &mut self.slots[self.machine.slot(key)]
+    }
+
+    fn work(&self, ticket: Ticket) -> (M::Key, M::Tag) {
+        self.records[ticket.index()].work.expect("the ticket has been issued")
+    }
+
+    #[inline(always)]
+    fn outcome(&self, tickets: &Tickets, ticket: Ticket) -> Option<Outcome<M>> {
+        tickets.success(ticket).map(Ok).or_else(|| self.records[ticket.index()].outcome)
+    }
+
+    /// Frees work that has ended, and its ticket.
+    fn free(&mut self, tickets: &Tickets, ticket: Ticket) {
+        self.machine.free(self.work(ticket).0);
+        self.records[ticket.index()].outcome = None;
+        tickets.give_back(ticket);
+    }
+
     /// A caller touches the machine, which may then not be armed any more.
+    #[inline(always)]
     fn disturb(&mut self) {
-        if self.rest != Rest::Dozing {
+        if let Rest::Asleep(_) = self.rest {
             self.rouse();
         }
     }
 
+    #[inline]
     fn rouse(&mut self) {
         self.owes_ring |= self.rest != Rest::Awake;
+        self.has_deferred |= self.owes_ring;
         self.rest = Rest::Awake;
     }
 
-    /// Returns the waker that this one replaces.
-    fn enlist(&mut self, topic: Topic<M::Key>, waiter: Waiter) -> Option<Waker> {
-        match (waiter, topic) {
-            (Waiter::Owner(waker), Topic::Work(key)) => match &mut self.tickets.get_mut(&key)?.0 {
-                Ticket::Pending(owner) => owner.replace(waker.clone()),
-                _ => None,
-            },
-            (Waiter::Other(id, waker), _) => {
-                let replaced = self.remove_watcher(id);
-                self.watchers.push((id, topic, waker.clone()));
-                replaced
-            }
-            _ => None,
+    /// Has the waiter woken when work that is under way ends. Returns the waker that this one replaces.
+    fn await_work(&mut self, ticket: Ticket, waiter: Waiter) -> Option<Waker> {
+        self.slot(self.work(ticket).0).stage = Stage::Awaited;
+        match waiter {
+            Waiter::Owner(waker) => self.records[ticket.index()].owner.replace(waker.clone()),
+            _ => self.add_watcher(Topic::Work(ticket), waiter),
         }
+    }
+
+    /// Returns the waker that this one replaces.
+    fn add_watcher(&mut self, topic: Topic, waiter: Waiter) -> Option<Waker> {
+        let Waiter::Other(id, waker) = waiter else { return None };
+        let replaced = self.remove_watcher(id);
+        self.watchers.push((id, topic, waker.clone()));
+        replaced
     }
 
     fn remove_watcher(&mut self, id: u64) -> Option<Waker> {
@@ -492,20 +693,70 @@ impl<M: Machine> State<M> {
     }
 
     /// Takes what the machine has to report, and finds who waits for it.
-    fn collect(&mut self) {
-        while let Some((key, outcome)) = self.machine.ended() {
-            let before = self.tickets.get_mut(&key).map(|(ticket, tag)| {
-                self.machine.note_outcome(key, *tag, outcome);
-                replace(ticket, Ticket::Ended(outcome))
-            });
-            if let Some(Ticket::Pending(owner)) = before {
-                self.due.extend(owner);
-                self.call_watchers(|topic| topic == Topic::Work(key));
-            } else {
-                self.tickets.remove(&key);
-                self.machine.free(key);
-            }
+    #[inline(always)]
+    fn collect(&mut self, tickets: &Tickets) {
+        while let Some((key, outcome)) = self.machine.ended_request() {
+            self.end_request(tickets, key, outcome);
         }
+        while let Some((key, outcome)) = self.machine.ended_batch() {
+            let slot = take(self.slot(key));
+            self.end(tickets, slot, outcome);
+        }
+        if !self.watchers.is_empty() {
+            self.spread_news();
+        }
+    }
+
+    #[inline(always)]
+    fn end_request(&mut self, tickets: &Tickets, key: M::Key, outcome: Outcome<M>) {
+        let slot = self.slot(key);
+        let (ticket, stage) = (slot.ticket, take(&mut slot.stage));
+        match outcome {
+            Ok(value) if stage == Stage::Pending => tickets.publish_success(ticket, value),
+            Ok(value) => self.end_watched(tickets, Slot { ticket, stage }, value),
+            Err(failure) => self.end_failed(tickets, Slot { ticket, stage }, failure),
+        }
+    }
+
+    /// Ends a request that has succeeded, and was awaited or abandoned.
+    #[inline(never)]
+    fn end_watched(&mut self, tickets: &Tickets, slot: Slot, value: u64) {
+        if slot.stage != Stage::Awaited {
+            return self.end(tickets, slot, Ok(value));
+        }
+        tickets.publish_success(slot.ticket, value);
+        self.call_waiters(slot.ticket);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_failed(&mut self, tickets: &Tickets, slot: Slot, failure: M::Failure) {
+        self.end(tickets, slot, Err(failure));
+    }
+
+    /// Ends work that leaves something to free.
+    #[inline(never)]
+    fn end(&mut self, tickets: &Tickets, Slot { ticket, stage }: Slot, outcome: Outcome<M>) {
+        assert!(stage != Stage::Vacant, "work has ended that the station did not start");
+        if let Err(failure) = outcome {
+            let (key, tag) = self.work(ticket);
+            self.machine.note_failure(key, tag, failure);
+        }
+        self.records[ticket.index()].outcome = Some(outcome);
+        match stage {
+            Stage::Abandoned => self.free(tickets, ticket),
+            _ => self.call_waiters(ticket),
+        }
+    }
+
+    #[inline(never)]
+    fn call_waiters(&mut self, ticket: Ticket) {
+        self.due.extend(self.records[ticket.index()].owner.take());
+        self.call_watchers(|topic| topic == Topic::Work(ticket));
+    }
+
+    #[inline(never)]
+    fn spread_news(&mut self) {
         let bits = |topic| if let Topic::News(bits) = topic { bits } else { 0 };
         let wanted = self.watchers.iter().fold(0, |wanted, (_, topic, _)| wanted | bits(*topic));
         if wanted != 0 {
@@ -514,19 +765,17 @@ impl<M: Machine> State<M> {
         }
     }
 
-    fn call_watchers(&mut self, is_due: impl Fn(Topic<M::Key>) -> bool) {
+    /// Adds some watchers to those who are due, and has all of them woken.
+    fn call_watchers(&mut self, is_due: impl Fn(Topic) -> bool) {
         let called = self.watchers.extract_if(.., |(_, topic, _)| is_due(*topic));
         self.due.extend(called.map(|(.., waker)| waker));
+        self.has_deferred |= !self.due.is_empty();
     }
 
     fn give_up(&mut self) {
         self.is_stopped = true;
         self.rouse();
+        self.due.extend(self.records.iter_mut().filter_map(|record| record.owner.take()));
         self.call_watchers(|_| true);
-        for (ticket, _) in self.tickets.values_mut() {
-            if let Ticket::Pending(owner) = ticket {
-                self.due.extend(owner.take());
-            }
-        }
     }
 }

@@ -1,54 +1,19 @@
-//! The lock of a station, and the bell of its thread.
+//! What a station takes from the system, and `tests/loom` replaces: its lock and atomics, and the bell
+//! of its thread.
 
 use super::station::Bell;
 use crate::fork::Birthplace;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
 
-pub use std::sync::MutexGuard;
+pub use super::lock::{Mutex, MutexGuard};
+pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 pub use std::thread::yield_now;
 
-/// How often a progress thread makes way for callers before it takes its own turn.
-const YIELDS_MAX: u32 = 8;
 /// How long the machine may lie unattended after a caller has stopped driving it.
 const DOZE: Duration = Duration::from_micros(250);
-
-/// A lock that a busy progress thread cannot keep from callers by taking it again at once.
-pub struct Mutex<T> {
-    inner: std::sync::Mutex<T>,
-    /// Only a hint.
-    queued: AtomicU32,
-}
-
-impl<T> Mutex<T> {
-    pub const fn new(value: T) -> Self {
-        Self { inner: std::sync::Mutex::new(value), queued: AtomicU32::new(0) }
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        match self.inner.try_lock() {
-            Ok(guard) => guard,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => {
-                self.queued.fetch_add(1, Relaxed);
-                let guard = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
-                self.queued.fetch_sub(1, Relaxed);
-                guard
-            }
-        }
-    }
-
-    /// Lets those who already wait go first.
-    pub fn lock_last(&self) -> MutexGuard<'_, T> {
-        (0..YIELDS_MAX).take_while(|_| self.queued.load(Relaxed) > 0).for_each(|_| yield_now());
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub struct EventBell {
     rings: File,

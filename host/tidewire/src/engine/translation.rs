@@ -15,6 +15,7 @@ pub(super) struct Translation {
     tasks: Vec<Task<'static>>,
 }
 
+#[inline(always)]
 pub(super) fn operation(worker: &Worker, operation: Operation) -> Operation {
     match operation {
         Operation::Put(local, remote) => Operation::Put(worker.registry.own(local), remote),

@@ -1,7 +1,6 @@
 //! A region on every rank of a group, and blocking work on any of them.
 
 use super::words::Words;
-use crate::engine::Started;
 use crate::group::{Group, GroupError, Packer, Patience, Result, Unpacker, blame};
 use crate::{Atomic, Descriptor, Error, Operation, Peer, Region, RemoteId, Request, Rights};
 use std::time::Duration;
@@ -67,10 +66,10 @@ impl Exposure {
     ) -> Result<u64> {
         let name = self.group.name(rank);
         let (peer, remote) = self.link(rank, patience)?;
-        match peer.perform(operation(*remote)) {
-            Ok(Started::Ended(value)) => Ok(value),
-            Ok(Started::Pending(request)) => finish(name, peer, request, patience),
-            Err(error) => Err(fail(name, peer, error)),
+        let request = peer.submit(operation(*remote)).map_err(|error| fail(name, peer, error))?;
+        match request.result() {
+            Some(result) => result.map_err(|error| fail(name, peer, error)),
+            None => finish(name, peer, request, patience),
         }
     }
 

@@ -52,6 +52,17 @@ fn handles_that_are_kept_hold_their_slots() {
 }
 
 #[test]
+fn a_handle_that_is_kept_has_its_own_result_after_later_work_has_used_the_workers_slot() {
+    let (near, far) = (engine(1), engine(1));
+    let ((peer, _), word) = (connect(&near, &far), far.allocate(8, Rights::ATOMIC).unwrap());
+    let word = peer.import(word.descriptor()).unwrap().at(0);
+    let add = || peer.fetch_add(word, 1).inspect(|add| _ = add.wait(PATIENCE).unwrap()).unwrap();
+    let kept = [(); 10].map(|()| (add(), add()).0);
+    assert!(kept.iter().all(|add| add.cancel().is_ok()));
+    assert!(kept.iter().map(|add| add.result().unwrap().unwrap()).eq((0..20).step_by(2)));
+}
+
+#[test]
 fn a_cancel_from_another_thread_wakes_every_waiter_and_can_be_repeated() {
     let Stalled { engine: _engine, peer, mut far, local, target, remote } = Stalled::new(builder());
     let stuck = peer.put(local.slice(0, 8), remote.at(0)).unwrap();

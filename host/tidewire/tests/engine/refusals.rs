@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use tidewire::{
-    BatchOptions, BlockList, Blocks, Error, Failure, Operation, Pinning, Refusal, RegionOptions,
-    Rights, Task,
+    BatchOptions, BlockList, Blocks, Error, Failure, Object, Operation, Peer, Pinning, Refusal,
+    RegionOptions, Rights, Task,
 };
 
 fn refusal<T: std::fmt::Debug>(result: tidewire::Result<T>) -> Refusal {
@@ -33,6 +33,31 @@ fn a_region_of_one_peer_is_refused_on_another() {
     ];
     assert!(refusals.iter().all(|it| matches!(it, Refusal::Invalid(_))), "{refusals:?}");
     assert_eq!(other.fetch_add(to, 1).unwrap().wait(PATIENCE).unwrap(), 0);
+}
+
+#[test]
+fn ids_of_regions_that_are_gone_are_refused_when_others_have_their_slots() {
+    let (near, far) = (engine(2), engine(1));
+    let target = far.allocate(8, Rights::all()).unwrap();
+    // Peers take turns at the threads, so each has two.
+    let peers = [(); 4].map(|()| connect(&near, &far).0);
+    let mut gone = Vec::new();
+    for (round, peer) in (0_u64..).zip(&peers) {
+        let local = near.allocate(8, Rights::empty()).unwrap();
+        local.write(0, &round.to_ne_bytes()).unwrap();
+        let (from, to) = (local.all(), peer.import(target.descriptor()).unwrap().at(0));
+        for &(old_peer, old_from, old_to) in &gone {
+            assert_eq!(refusal(peer.put(old_from, to)), Refusal::Stale(Object::Region));
+            assert_eq!(refusal(peer.put(from, old_to)), Refusal::Stale(Object::Remote));
+            assert!(Peer::put(old_peer, from, to).is_err());
+        }
+        peer.put(from, to).unwrap().detach();
+        peer.flush().unwrap().wait(PATIENCE).unwrap();
+        assert_eq!(target.to_vec().unwrap(), round.to_ne_bytes());
+        peer.release(to.region).unwrap();
+        near.deregister(&local).unwrap();
+        gone.push((peer, from, to));
+    }
 }
 
 #[test]

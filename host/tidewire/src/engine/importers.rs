@@ -1,0 +1,31 @@
+//! Which peer has imported each remote region. A peer refuses another's, since its own fences and flushes
+//! would not cover that work.
+
+use crate::{EndpointId, Refusal, RemoteId, Result, Worker};
+
+/// At the slot of each remote region, the endpoint that imported it.
+#[derive(Default)]
+pub(super) struct Importers(Vec<EndpointId>);
+
+impl Importers {
+    pub fn note(&mut self, remote: RemoteId, endpoint: EndpointId) {
+        self.0.resize(self.0.len().max(remote.slot() + 1), endpoint);
+        self.0[remote.slot()] = endpoint;
+    }
+
+    /// A stale id may pass, and is left for the worker to refuse.
+    #[inline(always)]
+    pub fn check(&self, worker: &Worker, remote: RemoteId, endpoint: EndpointId) -> Result<()> {
+        match self.0.get(remote.slot()) {
+            Some(&importer) if importer == endpoint => Ok(()),
+            _ => Err(refusal(worker, remote).into()),
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn refusal(worker: &Worker, remote: RemoteId) -> Refusal {
+    let foreign = Refusal::Invalid("the remote region was imported from another peer");
+    worker.core.remote_info(remote).err().unwrap_or(foreign)
+}
