@@ -6,7 +6,6 @@ use crate::engine::{ENGINES, tidewire_engine_t};
 use crate::error::call;
 use crate::peer::{PEERS, REMOTES, tidewire_peer_t, tidewire_place_t, tidewire_remote_t};
 use crate::region::{self, REGIONS, tidewire_range_t};
-use crate::table::Alias;
 use std::mem::MaybeUninit;
 
 /// Finds the `length` bytes at `address` in one of an engine's regions.
@@ -20,7 +19,7 @@ pub extern "C" fn tidewire_local_at(
     call(|| {
         let range = out(range, "range")?;
         let local = ENGINES.get(engine.id)?.engine.local_at(address, length)?;
-        range.region.id = REGIONS.handle_of(engine.id, Alias::Region(local.region))?;
+        range.region.id = REGIONS.handle_of(engine.id, local.region.to_bits())?;
         (range.offset, range.length) = (local.offset, local.length);
         Ok(())
     })
@@ -38,7 +37,7 @@ pub extern "C" fn tidewire_remote_at(
     call(|| {
         let place = out(place, "place")?;
         let remote = PEERS.get(peer.id)?.remote_at(address, length, region::rights(rights)?)?;
-        place.remote.id = REMOTES.handle_of(peer.id, Alias::Remote(remote.region))?;
+        place.remote.id = REMOTES.handle_of(peer.id, remote.region.to_bits())?;
         place.offset = remote.offset;
         Ok(())
     })
@@ -53,7 +52,7 @@ pub extern "C" fn tidewire_remote_range(
 ) -> tidewire_code_t {
     call(|| {
         let remote = REMOTES.get(remote.id)?;
-        let range = PEERS.get(remote.owner)?.remote_range(*remote)?;
+        let range = remote.peer.remote_range(remote.id)?;
         offer(address, range.start);
         offer(length, range.end - range.start);
         Ok(())

@@ -3,18 +3,22 @@
 use crate::arguments::{Growable, choose, flags, items, offer, out, read, read_required, timeout};
 use crate::code::tidewire_code_t::{self, TIDEWIRE_OK, TIDEWIRE_PENDING};
 use crate::error::{Fault, Result, call, failure_code};
-use crate::peer::{PEERS, REMOTES, tidewire_peer_t, tidewire_place_t};
-use crate::region::{REGIONS, tidewire_range_t};
-use crate::table::{Kind, Table, View};
+use crate::peer::{PEERS, tidewire_peer_t, tidewire_place_t};
+use crate::region::tidewire_range_t;
+use crate::table::{Kind, Object, Table};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::{MaybeUninit, take};
 use tidewire::{
-    Batch, BatchOptions, BlockList, Blocks, Local, Priority, Refusal, Region, Remote, Resource,
-    Status, Task,
+    Batch, BatchOptions, BlockList, Blocks, Local, Priority, Refusal, Remote, Resource, Status,
+    Task,
 };
 
-pub(crate) static BATCHES: Table<Batch> = Table::new(Kind::Batch);
+pub(crate) static BATCHES: Table<Batch> = Table::new();
+
+impl Object for Batch {
+    const KIND: Kind = Kind::Batch;
+}
 
 /// No engine has more task slots, so a longer array is refused unread.
 const TASKS_MAX: usize = (1 << 20) - 1;
@@ -143,9 +147,9 @@ impl From<Status> for tidewire_status_t {
 }
 
 impl tidewire_blocks_t {
-    fn blocks(self, regions: &View<Region>) -> Result<Blocks> {
+    fn blocks(self) -> Result<Blocks> {
         let has_ids = (self.ids.region.id, self.ids.offset, self.ids.length) != (0, 0, 0);
-        let ids = has_ids.then(|| self.ids.local(regions)).transpose()?;
+        let ids = has_ids.then(|| self.ids.local()).transpose()?;
         Ok(Blocks { stride_bytes: self.stride_bytes, ids })
     }
 }
@@ -193,9 +197,8 @@ impl Room {
         given: &[tidewire_task_t],
         submit: impl FnOnce(&[Task]) -> Result<T>,
     ) -> Result<T> {
-        let (regions, remotes) = (REGIONS.view(), REMOTES.view());
         let pair = |local: tidewire_range_t, remote: tidewire_place_t| -> Result<_> {
-            Ok((local.local(&regions)?, remote.remote(peer, &remotes)?))
+            Ok((local.local()?, remote.remote(peer)?))
         };
         let has_list = |task: &&tidewire_task_t| {
             matches!(task.kind, TIDEWIRE_TASK_PUT_BLOCKS | TIDEWIRE_TASK_GET_BLOCKS)
@@ -216,8 +219,8 @@ impl Room {
                 regions: &[],
                 block_bytes: list.block_bytes,
                 count: count.map_err(|_| Fault::Value("count", list.count as u64))?,
-                local: list.local.blocks(&regions)?,
-                remote: list.remote.blocks(&regions)?,
+                local: list.local.blocks()?,
+                remote: list.remote.blocks()?,
             };
             self.shapes.push((shape, list.region_count));
         }
@@ -240,8 +243,6 @@ impl Room {
             });
             Ok(())
         });
-        // A submit may run a `release` callback, which may use the tables.
-        drop((regions, remotes));
         let submitted = translated.and_then(|()| submit(&tasks));
         self.tasks = emptied(tasks);
         self.shapes = emptied(lists);
@@ -344,11 +345,11 @@ pub extern "C" fn tidewire_task_cancel(batch: tidewire_batch_t, task: usize) -> 
 /// Cancels a batch unless it has ended, and frees its handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_batch_free(batch: tidewire_batch_t) -> tidewire_code_t {
-    call(|| BATCHES.free(batch.id, |batch| _ = batch.cancel()))
+    call(|| Ok(BATCHES.free(batch.id, |batch| _ = batch.cancel())?))
 }
 
 /// As `tidewire_request_detach`, for a batch.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_batch_detach(batch: tidewire_batch_t) -> tidewire_code_t {
-    call(|| BATCHES.take(batch.id).map(Batch::detach))
+    call(|| Ok(BATCHES.take(batch.id).map(Batch::detach)?))
 }

@@ -7,14 +7,18 @@ use crate::error::{Fault, Result, call};
 use crate::peer::{Directory, PEERS, REMOTES};
 use crate::region::REGIONS;
 use crate::request::REQUESTS;
-use crate::table::{Kind, Table};
+use crate::table::{Kind, Object, Table};
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use tidewire::{Builder, Engine, Limits};
 
-pub(crate) static ENGINES: Table<Entry> = Table::new(Kind::Engine);
+pub(crate) static ENGINES: Table<Entry> = Table::new();
+
+impl Object for Entry {
+    const KIND: Kind = Kind::Engine;
+}
 
 pub(crate) struct Entry {
     pub engine: Engine,
@@ -215,7 +219,7 @@ pub unsafe extern "C" fn tidewire_engine_new(
 /// later work is refused.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_engine_shutdown(engine: tidewire_engine_t) -> tidewire_code_t {
-    call(|| ENGINES.get(engine.id).map(|entry| entry.engine.shutdown()))
+    call(|| Ok(ENGINES.get(engine.id).map(|entry| entry.engine.shutdown())?))
 }
 
 /// Shuts an engine down, deregisters its regions, and frees it with every handle that came from it.
@@ -223,14 +227,14 @@ pub extern "C" fn tidewire_engine_shutdown(engine: tidewire_engine_t) -> tidewir
 pub extern "C" fn tidewire_engine_free(engine: tidewire_engine_t) -> tidewire_code_t {
     let owner = engine.id;
     call(|| {
-        ENGINES.remove(owner, |Entry { engine, .. }| {
+        Ok(ENGINES.remove(owner, |Entry { engine, .. }| {
             engine.shutdown();
             REQUESTS.remove_owned(owner, |_, _| ());
             BATCHES.remove_owned(owner, |_, _| ());
             PEERS.remove_owned(owner, |peer, _| REMOTES.remove_owned(peer, |_, _| ()));
             // No work is left that could make this fail.
             REGIONS.remove_owned(owner, |_, region| _ = engine.deregister(region));
-        })
+        })?)
     })
 }
 
@@ -245,6 +249,6 @@ pub unsafe extern "C" fn tidewire_engine_address(
     call(|| {
         // SAFETY: the crate's contract.
         let buffer = unsafe { Buffer::new(buffer.cast(), capacity, length) }?;
-        buffer.give_text(ENGINES.get(engine.id)?.engine.address())
+        Ok(buffer.give_text(ENGINES.get(engine.id)?.engine.address())?)
     })
 }

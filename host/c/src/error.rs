@@ -3,6 +3,7 @@
 use crate::arguments::clip;
 use crate::code::tidewire_code_t::{self, *};
 use crate::table::Kind;
+use std::any::Any;
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,7 +15,7 @@ thread_local! {
     static MESSAGE: Cell<[c_char; MESSAGE_BYTES]> = const { Cell::new([0; MESSAGE_BYTES]) };
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Fault>;
+pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// Why a call failed. Texts are the names of arguments.
 #[derive(Debug, thiserror::Error)]
@@ -135,21 +136,34 @@ pub(crate) fn failure_code(failure: Failure) -> tidewire_code_t {
     }
 }
 
+/// The code of a fault whose message the thread has been given. The body of a call converts each fault as it
+/// meets it, so that a success is not moved around in a value with room for any fault.
+pub(crate) struct Reported(tidewire_code_t);
+
+impl<E: Into<Fault>> From<E> for Reported {
+    #[cold]
+    #[inline(never)]
+    fn from(error: E) -> Self {
+        let fault = error.into();
+        MESSAGE.set(clip(&fault));
+        Self(fault.code())
+    }
+}
+
 /// Runs the body of a call. A panic leaves nothing half done that a later call could trip over: the
 /// tables change in single steps, and an engine stops a worker that panics.
-pub(crate) fn call(body: impl FnOnce() -> Result<()>) -> tidewire_code_t {
-    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| panic.downcast_ref().copied());
-        Err(Fault::Panic(text.unwrap_or_default().into()))
-    });
-    result.map_or_else(report, |()| TIDEWIRE_OK)
+#[inline(always)]
+pub(crate) fn call(body: impl FnOnce() -> Result<(), Reported>) -> tidewire_code_t {
+    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(report(panic)));
+    result.map_or_else(|Reported(code)| code, |()| TIDEWIRE_OK)
 }
 
 #[cold]
-fn report(fault: Fault) -> tidewire_code_t {
-    MESSAGE.set(clip(&fault));
-    fault.code()
+#[inline(never)]
+fn report(panic: Box<dyn Any + Send>) -> Reported {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| panic.downcast_ref().copied());
+    Fault::Panic(text.unwrap_or_default().into()).into()
 }
 
 /// The details of this thread's last call that did not return `TIDEWIRE_OK`, or else empty text.

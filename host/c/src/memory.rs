@@ -5,7 +5,6 @@ use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
 use crate::error::{Fault, Result, call};
 use crate::region::{REGIONS, rights, tidewire_region_t};
-use crate::table::Alias;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
@@ -182,8 +181,7 @@ pub(crate) unsafe fn add(
         let given = unsafe { read(options, "options") }?;
         let owner = Arc::new(Owner { given, is_registered: OnceLock::new() });
         let region = make(&ENGINES.get(engine.id)?.engine, Arc::clone(&owner), given.options()?)?;
-        handle.id =
-            REGIONS.insert_as(engine.id, Some(Alias::Region(region.all().region)), region)?;
+        handle.id = REGIONS.insert(engine.id, region)?;
         _ = owner.is_registered.set(());
         Ok(())
     })

@@ -171,7 +171,7 @@ pub unsafe extern "C" fn tidewire_wait_notification(
         if form.size()
             < std::mem::offset_of!(tidewire_notification_t, bytes) + TIDEWIRE_NOTIFICATION_BYTES_MAX
         {
-            return Err(Fault::Size("notification", form.size()));
+            return Err(Fault::Size("notification", form.size()).into());
         }
         let entry = ENGINES.get(engine.id)?;
         let notice = entry.engine.wait_notification(timeout(timeout_us))?;

@@ -3,16 +3,36 @@
 use crate::arguments::{items, offer, out, text, timeout};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
-use crate::error::{Result, call};
-use crate::table::{Alias, Kind, Table, View};
+use crate::error::{Fault, Reported, Result, call};
+use crate::table::{Held, Kind, Object, Table};
 use std::collections::HashMap;
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use tidewire::{Address, Descriptor, EndpointId, Error, Peer, Refusal, Remote, RemoteId};
 
-pub(crate) static PEERS: Table<Peer> = Table::new(Kind::Peer);
-pub(crate) static REMOTES: Table<RemoteId> = Table::new(Kind::Remote);
+pub(crate) static PEERS: Table<Peer> = Table::new();
+pub(crate) static REMOTES: Table<Import> = Table::new();
+
+impl Object for Peer {
+    const KIND: Kind = Kind::Peer;
+}
+
+/// It has its peer, so that an operation holds one handle and not two.
+pub(crate) struct Import {
+    pub id: RemoteId,
+    pub peer: Peer,
+    /// The peer's owner.
+    pub engine: u64,
+}
+
+impl Object for Import {
+    const KIND: Kind = Kind::Remote;
+
+    fn alias(&self) -> Option<u64> {
+        Some(self.id.to_bits())
+    }
+}
 
 /// A connection to one peer. Until it is freed, events and notifications name it by the same `id`.
 #[repr(C)]
@@ -41,11 +61,26 @@ pub struct tidewire_place_t {
 }
 
 impl tidewire_place_t {
-    pub(crate) fn remote(self, peer: tidewire_peer_t, remotes: &View<RemoteId>) -> Result<Remote> {
-        match remotes.get(self.remote.id)? {
-            (remote, owner) if owner == peer.id => Ok(remote.at(self.offset)),
-            _ => Err(Refusal::Invalid("the remote was imported from another peer").into()),
+    #[inline(always)]
+    pub(crate) fn remote(self, peer: tidewire_peer_t) -> Result<Remote> {
+        match REMOTES.alias(self.remote.id)? {
+            (remote, owner) if owner == peer.id => Ok(RemoteId::from_bits(remote).at(self.offset)),
+            _ => Err(Self::mismatch(self.remote, peer)),
         }
+    }
+
+    /// Holds the remote for a call, if it is one of the peer's.
+    #[inline(always)]
+    pub(crate) fn hold(self, peer: tidewire_peer_t) -> Result<Held<'static, Import>, Reported> {
+        let held = REMOTES.get(self.remote.id).ok().filter(|held| held.owner == peer.id);
+        held.ok_or_else(|| Self::mismatch(self.remote, peer).into())
+    }
+
+    /// Why the remote is not one of the peer's.
+    #[cold]
+    fn mismatch(remote: tidewire_remote_t, peer: tidewire_peer_t) -> Fault {
+        let stale = PEERS.get(peer.id).and(REMOTES.get(remote.id)).err().map(Fault::from);
+        stale.unwrap_or(Refusal::Invalid("the remote was imported from another peer").into())
     }
 }
 
@@ -174,8 +209,8 @@ fn import(
 ) -> tidewire_code_t {
     call(|| {
         let (handle, held) = (out(remote, "remote")?, PEERS.get(peer.id)?);
-        let remote = obtain(&held)?;
-        handle.id = REMOTES.insert_as(peer.id, Some(Alias::Remote(remote)), remote)?;
+        let import = Import { id: obtain(&held)?, peer: held.clone(), engine: held.owner };
+        handle.id = REMOTES.insert(peer.id, import)?;
         Ok(())
     })
 }
@@ -224,10 +259,10 @@ pub unsafe extern "C" fn tidewire_import_published(
 pub extern "C" fn tidewire_release(remote: tidewire_remote_t) -> tidewire_code_t {
     call(|| {
         let held = REMOTES.get(remote.id)?;
-        match PEERS.get(held.owner)?.release(*held) {
+        match held.peer.release(held.id) {
             // If the connection has ended, only the handle is left.
             Ok(()) | Err(Error::Refused(Refusal::Stale(_)) | Error::ShutDown) => {
-                REMOTES.remove(remote.id, |_| ())
+                Ok(REMOTES.remove(remote.id, |_| ())?)
             }
             Err(error) => Err(error.into()),
         }

@@ -4,12 +4,21 @@ use crate::arguments::{Buffer, items, offer, span, text};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
 use crate::error::{Fault, Result, call};
-use crate::table::{Kind, Table, View};
+use crate::table::{BadHandle, Kind, Object, Table};
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 use tidewire::{Local, Region, Rights};
+use tidewire_core::RegionId;
 
-pub(crate) static REGIONS: Table<Region> = Table::new(Kind::Region);
+pub(crate) static REGIONS: Table<Region> = Table::new();
+
+impl Object for Region {
+    const KIND: Kind = Kind::Region;
+
+    fn alias(&self) -> Option<u64> {
+        Some(self.all().region.to_bits())
+    }
+}
 
 /// Peers may get from the region.
 pub const TIDEWIRE_RIGHT_READ: u32 = 1;
@@ -39,8 +48,10 @@ pub struct tidewire_range_t {
 }
 
 impl tidewire_range_t {
-    pub(crate) fn local(self, regions: &View<Region>) -> Result<Local> {
-        Ok(regions.get(self.region.id)?.0.slice(self.offset, self.length))
+    #[inline(always)]
+    pub(crate) fn local(self) -> Result<Local, BadHandle> {
+        let (region, _) = REGIONS.alias(self.region.id)?;
+        Ok(RegionId::from_bits(region).slice(self.offset, self.length))
     }
 }
 
@@ -55,7 +66,7 @@ pub extern "C" fn tidewire_deregister(region: tidewire_region_t) -> tidewire_cod
     call(|| {
         let held = REGIONS.get(region.id)?;
         ENGINES.get(held.owner)?.engine.deregister(&held)?;
-        REGIONS.remove(region.id, |_| ())
+        Ok(REGIONS.remove(region.id, |_| ())?)
     })
 }
 
@@ -63,7 +74,7 @@ pub extern "C" fn tidewire_deregister(region: tidewire_region_t) -> tidewire_cod
 /// `release` tells when.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_region_free(region: tidewire_region_t) -> tidewire_code_t {
-    call(|| REGIONS.remove(region.id, |_| ()))
+    call(|| Ok(REGIONS.remove(region.id, |_| ())?))
 }
 
 /// Copies bytes out of a region. An aligned 8 bytes are read in one piece.
@@ -104,7 +115,7 @@ pub unsafe extern "C" fn tidewire_region_descriptor(
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
     let buffer = unsafe { Buffer::new(buffer, capacity, length) };
-    call(|| buffer?.give_bytes(REGIONS.get(region.id)?.descriptor().as_bytes()))
+    call(|| Ok(buffer?.give_bytes(REGIONS.get(region.id)?.descriptor().as_bytes())?))
 }
 
 /// Gives the same as text.
@@ -117,7 +128,7 @@ pub unsafe extern "C" fn tidewire_region_descriptor_text(
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
     let buffer = unsafe { Buffer::new(buffer.cast(), capacity, length) };
-    call(|| buffer?.give_text(REGIONS.get(region.id)?.descriptor()))
+    call(|| Ok(buffer?.give_text(REGIONS.get(region.id)?.descriptor())?))
 }
 
 /// Lets peers find a region by a name of 1 to 255 bytes.

@@ -3,16 +3,20 @@
 use crate::arguments::{items, offer, out, timeout};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
-use crate::error::{Fault, Result, call};
-use crate::peer::{PEERS, REMOTES, tidewire_peer_t, tidewire_place_t, with_peer};
-use crate::region::{REGIONS, tidewire_range_t};
-use crate::table::{Kind, Table};
+use crate::error::{Fault, Reported, Result, call};
+use crate::peer::{PEERS, tidewire_peer_t, tidewire_place_t, with_peer};
+use crate::region::tidewire_range_t;
+use crate::table::{BadHandle, Kind, Object, Table};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::time::Duration;
-use tidewire::{Atomic, Error, FlushAll, Local, Operation, Peer, Remote, Request};
+use tidewire::{Atomic, Error, FlushAll, Operation, Peer, Remote, Request};
 
-pub(crate) static REQUESTS: Table<Work> = Table::new(Kind::Request);
+pub(crate) static REQUESTS: Table<Work> = Table::new();
+
+impl Object for Work {
+    const KIND: Kind = Kind::Request;
+}
 
 /// An operation, notification or flush. It holds a slot of its engine until it is freed or detached.
 #[repr(C)]
@@ -29,39 +33,30 @@ pub(crate) enum Work {
 }
 
 impl Work {
-    fn wait(&self, timeout: Duration) -> tidewire::Result<u64> {
+    #[inline(always)]
+    fn wait(&self, timeout_us: u64) -> Result<u64, Reported> {
         match self {
-            Self::One(request) => request.wait(timeout),
-            Self::All(flush) => flush.wait(timeout).map(|()| 0),
+            Self::One(request) => Ok(request.wait(timeout(timeout_us))?),
+            Self::All(flush) => Self::wait_for_all(flush, timeout_us).map(|()| 0),
         }
+    }
+
+    #[inline(never)]
+    fn wait_for_all(flush: &FlushAll, timeout_us: u64) -> Result<(), Reported> {
+        Ok(flush.wait(timeout(timeout_us))?)
     }
 
     fn result(&self) -> Option<tidewire::Result<u64>> {
         match self {
             Self::One(request) => request.result(),
-            Self::All(_) => {
-                Some(self.wait(Duration::ZERO)).filter(|it| !matches!(it, Err(Error::TimedOut(_))))
-            }
+            Self::All(flush) => Some(flush.wait(Duration::ZERO).map(|()| 0))
+                .filter(|it| !matches!(it, Err(Error::TimedOut(_)))),
         }
     }
 
     fn cancel(&self) -> tidewire::Result<()> {
         if let Self::One(request) = self { request.cancel() } else { Ok(()) }
     }
-}
-
-fn transfer(
-    kind: fn(Local, Remote) -> Operation,
-    peer: tidewire_peer_t,
-    range: tidewire_range_t,
-    place: tidewire_place_t,
-) -> Result<Operation> {
-    let local = range.local(&REGIONS.view())?;
-    Ok(kind(local, place.remote(peer, &REMOTES.view())?))
-}
-
-fn atomic(kind: Atomic, peer: tidewire_peer_t, word: tidewire_place_t) -> Result<Operation> {
-    Ok(Operation::Atomic(word.remote(peer, &REMOTES.view())?, kind))
 }
 
 fn start(
@@ -76,11 +71,31 @@ fn start(
     })
 }
 
+/// Starts an operation on a place at a peer.
+#[inline(always)]
+fn start_at(
+    peer: tidewire_peer_t,
+    place: tidewire_place_t,
+    request: Option<&mut MaybeUninit<tidewire_request_t>>,
+    submit: impl FnOnce(&Peer, Remote) -> Result<Request, Reported>,
+) -> tidewire_code_t {
+    call(|| {
+        let (handle, import) = (out(request, "request")?, place.hold(peer)?);
+        let request = submit(&import.peer, import.id.at(place.offset))?;
+        handle.id = REQUESTS.insert_with(import.engine, || Work::One(request))?;
+        Ok(())
+    })
+}
+
 fn start_silent(
     peer: tidewire_peer_t,
-    operation: impl FnOnce() -> Result<Operation>,
+    place: tidewire_place_t,
+    operation: impl FnOnce(Remote) -> Result<Operation, BadHandle>,
 ) -> tidewire_code_t {
-    call(|| Ok(PEERS.get(peer.id)?.submit_silent(operation()?)?))
+    call(|| {
+        let import = place.hold(peer)?;
+        Ok(import.peer.submit_silent(operation(import.id.at(place.offset))?)?)
+    })
 }
 
 /// Starts to copy a local range to a peer. A flush or a fence tells when it is visible there.
@@ -91,7 +106,7 @@ pub extern "C" fn tidewire_put(
     to: tidewire_place_t,
     request: Option<&mut MaybeUninit<tidewire_request_t>>,
 ) -> tidewire_code_t {
-    start(peer, request, |it| Ok(it.submit(transfer(Operation::Put, peer, from, to)?)?))
+    start_at(peer, to, request, |peer, to| Ok(peer.put(from.local()?, to)?))
 }
 
 /// Starts to fill a local range from a peer.
@@ -102,7 +117,7 @@ pub extern "C" fn tidewire_get(
     from: tidewire_place_t,
     request: Option<&mut MaybeUninit<tidewire_request_t>>,
 ) -> tidewire_code_t {
-    start(peer, request, |it| Ok(it.submit(transfer(Operation::Get, peer, into, from)?)?))
+    start_at(peer, from, request, |peer, from| Ok(peer.get(into.local()?, from)?))
 }
 
 /// Starts to add to an aligned 64-bit word at a peer. The request's value is the word's old one.
@@ -113,7 +128,7 @@ pub extern "C" fn tidewire_fetch_add(
     addend: u64,
     request: Option<&mut MaybeUninit<tidewire_request_t>>,
 ) -> tidewire_code_t {
-    start(peer, request, |it| Ok(it.submit(atomic(Atomic::FetchAdd(addend), peer, word)?)?))
+    start_at(peer, word, request, |peer, word| Ok(peer.fetch_add(word, addend)?))
 }
 
 /// Starts to replace such a word if it is as expected. The request's value is the word's old one.
@@ -125,8 +140,7 @@ pub extern "C" fn tidewire_compare_swap(
     desired: u64,
     request: Option<&mut MaybeUninit<tidewire_request_t>>,
 ) -> tidewire_code_t {
-    let kind = Atomic::CompareSwap { expected, desired };
-    start(peer, request, |it| Ok(it.submit(atomic(kind, peer, word)?)?))
+    start_at(peer, word, request, |peer, word| Ok(peer.compare_swap(word, expected, desired)?))
 }
 
 /// Starts a put that has no request. The next flush tells when it has ended, and whether it failed.
@@ -136,7 +150,7 @@ pub extern "C" fn tidewire_put_silent(
     from: tidewire_range_t,
     to: tidewire_place_t,
 ) -> tidewire_code_t {
-    start_silent(peer, || transfer(Operation::Put, peer, from, to))
+    start_silent(peer, to, |to| Ok(Operation::Put(from.local()?, to)))
 }
 
 /// Starts a get in the same way.
@@ -146,7 +160,7 @@ pub extern "C" fn tidewire_get_silent(
     into: tidewire_range_t,
     from: tidewire_place_t,
 ) -> tidewire_code_t {
-    start_silent(peer, || transfer(Operation::Get, peer, into, from))
+    start_silent(peer, from, |from| Ok(Operation::Get(into.local()?, from)))
 }
 
 /// Starts an addition in the same way.
@@ -156,7 +170,7 @@ pub extern "C" fn tidewire_fetch_add_silent(
     word: tidewire_place_t,
     addend: u64,
 ) -> tidewire_code_t {
-    start_silent(peer, || atomic(Atomic::FetchAdd(addend), peer, word))
+    start_silent(peer, word, |word| Ok(Operation::Atomic(word, Atomic::FetchAdd(addend))))
 }
 
 /// Starts to send a peer up to `TIDEWIRE_NOTIFICATION_BYTES_MAX` bytes. They arrive once, in order.
@@ -228,7 +242,7 @@ pub extern "C" fn tidewire_request_wait(
     value: Option<&mut MaybeUninit<u64>>,
 ) -> tidewire_code_t {
     call(|| {
-        offer(value, REQUESTS.get(request.id)?.wait(timeout(timeout_us))?);
+        offer(value, REQUESTS.get(request.id)?.wait(timeout_us)?);
         Ok(())
     })
 }
@@ -242,7 +256,7 @@ pub extern "C" fn tidewire_request_cancel(request: tidewire_request_t) -> tidewi
 /// Cancels a request unless it has ended, and frees its handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_request_free(request: tidewire_request_t) -> tidewire_code_t {
-    call(|| REQUESTS.free(request.id, |work| _ = work.cancel()))
+    call(|| Ok(REQUESTS.free(request.id, |work| _ = work.cancel())?))
 }
 
 /// Frees a request's handle, and lets it run on. The next flush reports a failure. While another

@@ -1,16 +1,33 @@
 //! Handles that can be checked. Each has a slot's index in its low 24 bits, then its kind in 3, and
 //! in the other 37 a generation that rises when the slot is freed.
+//!
+//! Slots never move and are never deallocated, so any number can be checked, and without a lock.
 
 use crate::error::{Fault, Result};
+use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
+use std::cell::UnsafeCell;
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::mem::MaybeUninit;
 use std::ops::Deref;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use tidewire_core::{RegionId, RemoteId};
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::{Mutex, PoisonError, RwLock, RwLockWriteGuard};
 
 const INDEX_BITS: u32 = 24;
+const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 const GENERATION_STEP: u64 = 1 << (INDEX_BITS + 3);
+
+/// Slots are allocated this many at a time, as zeros that take no memory until they are used.
+const CHUNK_SLOTS: usize = 1 << 14;
+const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK_SLOTS;
+
+/// A slot's state is its handle, plus one for each call that holds the object, plus this once the handle
+/// has been freed. Linux has fewer threads than this, and a table has fewer slots, so a state of zero is
+/// valid only for the null handle.
+const FREED: u64 = 1 << (INDEX_BITS - 1);
 
 /// None is 0, so no handle is.
 #[derive(Clone, Copy, Debug)]
@@ -36,197 +53,382 @@ impl fmt::Display for Kind {
     }
 }
 
-/// What an engine calls an object that it can look up by address.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Alias {
-    Region(RegionId),
-    Remote(RemoteId),
+/// A handle that is not valid. It is smaller than a [`Fault`], so checks return it in registers.
+#[derive(Debug)]
+pub(crate) struct BadHandle {
+    kind: Kind,
+    is_null: bool,
 }
+
+impl From<BadHandle> for Fault {
+    fn from(BadHandle { kind, is_null }: BadHandle) -> Self {
+        if is_null { Self::NullHandle(kind) } else { Self::Stale(kind) }
+    }
+}
+
+/// What a handle stands for.
+pub(crate) trait Object: Send + Sync {
+    const KIND: Kind;
+
+    /// What the engine calls it, if the engine's calls take it by that number.
+    fn alias(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// Handles by their owners and aliases.
+type Aliased = HashMap<(u64, u64), u64, BuildHasherDefault<DefaultHasher>>;
 
 /// The objects of one kind. It allocates only to grow, and drops no object while it is locked.
 pub(crate) struct Table<T> {
-    kind: Kind,
-    slots: RwLock<Slots<T>>,
+    chunks: [AtomicPtr<[Slot<T>; CHUNK_SLOTS]>; CHUNKS],
+    /// The top of a stack of free slots: the handle that it will get, or 0. A slot that leaves and returns
+    /// during a pop has a new generation, so the pop notices.
+    first_free: AtomicU64,
+    /// How many slots have ever been used.
+    length: Mutex<u64>,
+    aliased: RwLock<Aliased>,
 }
 
-struct Slots<T> {
-    all: Vec<Slot<T>>,
-    free: Vec<usize>,
-    /// Handles by their owners and aliases.
-    aliased: HashMap<(u64, Alias), u64, BuildHasherDefault<DefaultHasher>>,
-}
-
+/// Zeros are a slot that has never been used.
 struct Slot<T> {
-    /// The handle of its object, or of its next one.
-    id: u64,
+    state: AtomicU64,
     /// The handle with which this one is freed.
-    owner: u64,
-    alias: Option<Alias>,
-    /// Calls share this while they use the object. If none does at the end, it serves the next one.
-    object: Arc<Option<T>>,
+    owner: AtomicU64,
+    alias: AtomicU64,
+    /// While it is free, what `first_free` was before.
+    next_free: AtomicU64,
+    /// It is there, and shared, while the handle is valid or a call holds it. Whoever ends that has it
+    /// alone, until the slot is back on the stack.
+    object: UnsafeCell<MaybeUninit<T>>,
 }
 
 /// Keeps an object alive for a call, even if its handle is freed meanwhile.
-pub(crate) struct Held<T> {
+pub(crate) struct Held<'a, T: Object> {
     pub owner: u64,
-    object: Arc<Option<T>>,
+    handle: u64,
+    slot: &'a Slot<T>,
+    table: &'a Table<T>,
 }
 
-/// Looks up many handles under one lock. The thread must not use the table otherwise meanwhile.
-pub(crate) struct View<'a, T> {
-    kind: Kind,
-    slots: RwLockReadGuard<'a, Slots<T>>,
-}
-
-impl<T> Table<T> {
-    pub const fn new(kind: Kind) -> Self {
-        let aliased = HashMap::with_hasher(BuildHasherDefault::new());
-        Self { kind, slots: RwLock::new(Slots { all: Vec::new(), free: Vec::new(), aliased }) }
+impl<T: Object> Table<T> {
+    pub const fn new() -> Self {
+        Self {
+            chunks: [const { AtomicPtr::new(null_mut()) }; CHUNKS],
+            first_free: AtomicU64::new(0),
+            length: Mutex::new(0),
+            aliased: RwLock::new(HashMap::with_hasher(BuildHasherDefault::new())),
+        }
     }
 
     pub fn insert(&self, owner: u64, object: T) -> Result<u64> {
-        self.insert_as(owner, None, object)
+        self.insert_with(owner, || object)
     }
 
-    pub fn insert_as(&self, owner: u64, alias: Option<Alias>, object: T) -> Result<u64> {
-        let mut slots = self.write();
-        let index = slots.free.pop().unwrap_or(slots.all.len());
-        if index == 1 << INDEX_BITS {
-            return Err(Fault::NoHandle(self.kind));
+    /// Makes the object in its slot, which spares a large one a copy.
+    #[inline(always)]
+    pub fn insert_with(&self, owner: u64, make: impl FnOnce() -> T) -> Result<u64> {
+        let (id, slot) = self.pop_free().or_else(|| self.grow()).ok_or(Fault::NoHandle(T::KIND))?;
+        // SAFETY: this thread has taken the slot, which has no object.
+        let object = unsafe { &mut *slot.object.get() }.write(make());
+        slot.owner.store(owner, Release);
+        if let Some(alias) = object.alias() {
+            slot.alias.store(alias, Release);
+            self.aliased().insert((owner, alias), id);
         }
-        if index == slots.all.len() {
-            let id = (self.kind as u64) << INDEX_BITS | index as u64;
-            slots.all.push(Slot { id, owner, alias, object: Arc::default() });
-        }
-        let slot = &mut slots.all[index];
-        (slot.owner, slot.alias) = (owner, alias);
-        *Arc::get_mut(&mut slot.object).expect("no call holds a free slot") = Some(object);
-        let id = slot.id;
-        slots.aliased.extend(alias.map(|alias| ((owner, alias), id)));
+        slot.state.store(id, Release);
         Ok(id)
     }
 
-    pub fn handle_of(&self, owner: u64, alias: Alias) -> Result<u64> {
-        self.view().slots.aliased.get(&(owner, alias)).copied().ok_or(Fault::Stale(self.kind))
+    #[inline(always)]
+    pub fn get(&self, id: u64) -> Result<Held<'_, T>, BadHandle> {
+        let slot = self.find(id)?;
+        let hold = |state| is_valid(id, state).then(|| state.wrapping_add(1));
+        slot.state.fetch_update(Acquire, Relaxed, hold).map_err(|_| refusal::<T>(id))?;
+        Ok(Held { owner: slot.owner.load(Relaxed), handle: id, slot, table: self })
     }
 
-    pub fn view(&self) -> View<'_, T> {
-        View { kind: self.kind, slots: self.slots.read().unwrap_or_else(PoisonError::into_inner) }
+    /// An object's alias and its owner. This writes nothing, so threads that share the handle do not contend.
+    #[inline(always)]
+    pub fn alias(&self, id: u64) -> Result<(u64, u64), BadHandle> {
+        let slot = self.find(id)?;
+        let found = (slot.alias.load(Acquire), slot.owner.load(Acquire));
+        // If either is that of a later object, this sees that the handle has been freed.
+        is_valid(id, slot.state.load(Relaxed)).then_some(found).ok_or_else(|| refusal::<T>(id))
     }
 
-    pub fn get(&self, id: u64) -> Result<Held<T>> {
-        let view = self.view();
-        let slot = &view.slots.all[view.slots.find(self.kind, id)?];
-        Ok(Held { owner: slot.owner, object: Arc::clone(&slot.object) })
+    pub fn handle_of(&self, owner: u64, alias: u64) -> Result<u64> {
+        let aliased = self.aliased.read().unwrap_or_else(PoisonError::into_inner);
+        aliased.get(&(owner, alias)).copied().ok_or(Fault::Stale(T::KIND))
     }
 
     /// Frees a handle, and shows its object to `end`. That is dropped when no call holds it.
-    pub fn remove(&self, id: u64, end: impl FnOnce(&T)) -> Result<()> {
-        let mut slots = self.write();
-        let index = slots.find(self.kind, id)?;
-        let object = &mut slots.all[index].object;
-        let alone = Arc::get_mut(object).and_then(Option::take);
-        let shared = alone.is_none().then(|| std::mem::take(object));
-        slots.retire(index);
-        drop(slots);
-        end(shared.as_deref().unwrap_or(&alone).as_ref().expect("the slot was in use"));
+    #[inline(never)]
+    pub fn remove(&self, id: u64, end: impl FnOnce(&T)) -> Result<(), BadHandle> {
+        let held = self.get(id)?;
+        let free = |state| is_valid(id, state).then(|| state.wrapping_add(FREED));
+        held.slot.state.fetch_update(Relaxed, Relaxed, free).map_err(|_| refusal::<T>(id))?;
+        self.forget_alias(held.slot, &held);
+        end(&held);
         Ok(())
     }
 
     /// Frees a handle and gives its object, unless a call holds that.
     pub fn take(&self, id: u64) -> Result<T> {
-        let mut slots = self.write();
-        let index = slots.find(self.kind, id)?;
-        let object = Arc::get_mut(&mut slots.all[index].object).and_then(Option::take);
-        object.inspect(|_| slots.retire(index)).ok_or(Fault::Held(self.kind))
+        let slot = self.find(id)?;
+        match slot.seize(id) {
+            Ok(()) => {
+                // SAFETY: this thread has the object alone, and leaves the slot without one.
+                let object = unsafe { slot.object.get().read().assume_init() };
+                self.forget_alias(slot, &object);
+                self.push_free(id, slot);
+                Ok(object)
+            }
+            Err(state) if is_valid(id, state) => Err(Fault::Held(T::KIND)),
+            Err(_) => Err(refusal::<T>(id).into()),
+        }
     }
 
     /// Frees a handle. If a call holds its object, which so is not dropped yet, `interrupt` gets it.
-    pub fn free(&self, id: u64, interrupt: impl FnOnce(&T)) -> Result<()> {
-        match self.take(id) {
-            Err(Fault::Held(_)) => self.remove(id, interrupt),
-            taken => taken.map(drop),
+    #[inline(always)]
+    pub fn free(&self, id: u64, interrupt: impl FnOnce(&T)) -> Result<(), BadHandle> {
+        let slot = self.find(id)?;
+        if slot.seize(id).is_err() {
+            return self.remove(id, interrupt);
         }
+        // SAFETY: the handle was valid and no call held the object, so this thread has it alone.
+        unsafe {
+            self.forget_alias(slot, (*slot.object.get()).assume_init_ref());
+            self.vacate(id, slot);
+        }
+        Ok(())
     }
 
     /// Removes all that belong to `owner`, and shows each to `end` with its handle.
     pub fn remove_owned(&self, owner: u64, end: impl Fn(u64, &T)) {
-        let is_owned = |slot: &&Slot<T>| slot.owner == owner && slot.object.is_some();
-        let ids: Vec<_> = self.view().slots.all.iter().filter(is_owned).map(|it| it.id).collect();
-        for id in ids {
-            // Another thread may have been first.
-            _ = self.remove(id, |object| end(id, object));
+        let length = *self.length.lock().unwrap_or_else(PoisonError::into_inner);
+        for (index, slot) in (0..length).filter_map(|index| Some((index, self.slot(index)?))) {
+            let id = slot.state.load(Acquire).wrapping_sub(index) & !INDEX_MASK | index;
+            if slot.owner.load(Acquire) == owner {
+                // The slot may be free, or another thread may be first.
+                _ = self.remove(id, |object| end(id, object));
+            }
         }
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, Slots<T>> {
-        self.slots.write().unwrap_or_else(PoisonError::into_inner)
+    /// The slot at a handle's index, in whatever state.
+    #[inline(always)]
+    fn slot(&self, id: u64) -> Option<&Slot<T>> {
+        let index = (id & INDEX_MASK) as usize;
+        // SAFETY: a chunk is valid as zeros, and is never deallocated.
+        let chunk = unsafe { self.chunks[index / CHUNK_SLOTS].load(Acquire).as_ref() };
+        Some(&chunk?[index % CHUNK_SLOTS])
     }
-}
 
-impl<T> Slots<T> {
-    fn find(&self, kind: Kind, id: u64) -> Result<usize> {
-        let index = (id % (1 << INDEX_BITS)) as usize;
-        match self.all.get(index) {
-            Some(slot) if slot.id == id && slot.object.is_some() => Ok(index),
-            _ if id == 0 => Err(Fault::NullHandle(kind)),
-            _ => Err(Fault::Stale(kind)),
+    #[inline(always)]
+    fn find(&self, id: u64) -> Result<&Slot<T>, BadHandle> {
+        self.slot(id).ok_or_else(|| refusal::<T>(id))
+    }
+
+    #[inline(always)]
+    fn pop_free(&self) -> Option<(u64, &Slot<T>)> {
+        loop {
+            let id = Some(self.first_free.load(Acquire)).filter(|&id| id != 0)?;
+            let slot = self.slot(id)?;
+            let next = slot.next_free.load(Relaxed);
+            if self.first_free.compare_exchange_weak(id, next, Acquire, Relaxed).is_ok() {
+                return Some((id, slot));
+            }
         }
     }
 
     /// A slot that has had every generation is not used again, so no handle ever comes back.
-    fn retire(&mut self, index: usize) {
-        if let Slot { owner, alias: Some(alias), .. } = self.all[index] {
-            self.aliased.remove(&(owner, alias));
+    #[inline(always)]
+    fn push_free(&self, id: u64, slot: &Slot<T>) {
+        if let Some(next_id) = id.checked_add(GENERATION_STEP) {
+            _ = self.first_free.fetch_update(Release, Relaxed, |first| {
+                slot.next_free.store(first, Relaxed);
+                Some(next_id)
+            });
         }
-        if let Some(id) = self.all[index].id.checked_add(GENERATION_STEP) {
-            self.all[index].id = id;
-            self.free.push(index);
+    }
+
+    /// Takes a slot that has never been used.
+    #[cold]
+    fn grow(&self) -> Option<(u64, &Slot<T>)> {
+        let mut length = self.length.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = Some(*length).filter(|&index| index < FREED)?;
+        let chunk = &self.chunks[index as usize / CHUNK_SLOTS];
+        if chunk.load(Relaxed).is_null() {
+            let layout = Layout::new::<[Slot<T>; CHUNK_SLOTS]>();
+            // SAFETY: the layout has a size.
+            let zeros = unsafe { alloc_zeroed(layout) }.cast::<[Slot<T>; CHUNK_SLOTS]>();
+            // SAFETY: zeros are valid slots.
+            let slots = unsafe { zeros.as_ref() }.unwrap_or_else(|| handle_alloc_error(layout));
+            // The null handle leads to the first slot of all.
+            slots[0].state.store(index + FREED, Relaxed);
+            chunk.store(zeros, Release);
         }
+        *length += 1;
+        Some(((T::KIND as u64) << INDEX_BITS | index, self.slot(index)?))
+    }
+
+    /// Drops a slot's object, and frees the slot.
+    ///
+    /// # Safety
+    ///
+    /// The caller has the object alone, and does not use it again.
+    #[inline(always)]
+    unsafe fn vacate(&self, id: u64, slot: &Slot<T>) {
+        // SAFETY: the caller's promise.
+        unsafe { (*slot.object.get()).assume_init_drop() };
+        self.push_free(id, slot);
+    }
+
+    #[inline(always)]
+    fn forget_alias(&self, slot: &Slot<T>, object: &T) {
+        if let Some(alias) = object.alias() {
+            self.aliased().remove(&(slot.owner.load(Relaxed), alias));
+        }
+    }
+
+    fn aliased(&self) -> RwLockWriteGuard<'_, Aliased> {
+        self.aliased.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl<T> View<'_, T> {
-    /// The object and its owner.
-    pub fn get(&self, id: u64) -> Result<(&T, u64)> {
-        let slot = &self.slots.all[self.slots.find(self.kind, id)?];
-        Ok((Option::as_ref(&slot.object).expect("the slot is in use"), slot.owner))
+impl<T> Slot<T> {
+    /// Frees the handle if it is valid and no call holds the object. Otherwise it gives the state.
+    #[inline(always)]
+    fn seize(&self, id: u64) -> std::result::Result<(), u64> {
+        self.state.compare_exchange(id, id.wrapping_add(FREED), Acquire, Relaxed).map(drop)
     }
 }
 
-impl<T> Deref for Held<T> {
+const fn is_valid(id: u64, state: u64) -> bool {
+    state.wrapping_sub(id) < FREED
+}
+
+const fn refusal<T: Object>(id: u64) -> BadHandle {
+    BadHandle { kind: T::KIND, is_null: id == 0 }
+}
+
+impl<T: Object> Deref for Held<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        Option::as_ref(&self.object).expect("an object that is held is not taken")
+        // SAFETY: the object is there and shared while this holds it.
+        unsafe { (*self.slot.object.get()).assume_init_ref() }
     }
+}
+
+impl<T: Object> Drop for Held<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let Self { handle, slot, table, .. } = *self;
+        if slot.state.fetch_sub(1, AcqRel).wrapping_sub(handle) == FREED + 1 {
+            // SAFETY: the handle has been freed, and this was the last call that held the object.
+            out_of_line(move || unsafe { table.vacate(handle, slot) });
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn out_of_line(act: impl FnOnce()) {
+    act();
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::sync::Arc;
+
+    impl Object for Arc<()> {
+        const KIND: Kind = Kind::Request;
+    }
+
+    impl Object for u64 {
+        const KIND: Kind = Kind::Remote;
+
+        fn alias(&self) -> Option<u64> {
+            Some(*self)
+        }
+    }
 
     #[test]
     fn an_object_outlives_its_handle_while_a_call_holds_it() {
-        let (table, object) = (Table::new(Kind::Request), Arc::new(()));
+        let (table, object) = (Table::new(), Arc::new(()));
         let id = table.insert(0, Arc::clone(&object)).unwrap();
         let held = table.get(id).unwrap();
         assert!(matches!(table.take(id), Err(Fault::Held(_))));
         table.remove(id, |_| ()).unwrap();
         assert_ne!(table.insert(0, Arc::new(())).unwrap(), id);
-        assert!(matches!(table.get(id), Err(Fault::Stale(_))));
+        assert!(table.get(id).is_err());
         assert!(Arc::ptr_eq(&held, &object));
         drop(held);
         assert_eq!(Arc::strong_count(&object), 1);
     }
 
     #[test]
+    fn no_number_but_its_handle_reaches_a_slot_in_any_state() {
+        let table = Table::new();
+        let ids = [7, 8, 9].map(|object| table.insert(0, object).unwrap());
+        let held = [ids[0], ids[1]].map(|id| table.get(id).unwrap());
+        [ids[0], ids[2]].into_iter().for_each(|id| table.free(id, |_| ()).unwrap());
+        for high in [0, 1, 3, 4, 5, 12, u64::MAX >> INDEX_BITS] {
+            for low in (0..5).chain(FREED - 1..FREED + 5).chain([INDEX_MASK]) {
+                let id = high << INDEX_BITS | low;
+                assert_eq!(
+                    (table.get(id).is_ok(), table.alias(id).is_ok()),
+                    (id == ids[1], id == ids[1])
+                );
+                assert!(table.take(id).is_err());
+            }
+        }
+        assert_eq!(held.map(|held| *held), [7, 8]);
+    }
+
+    #[test]
     fn a_slot_ends_with_its_last_generation() {
-        let table = Table::new(Kind::Batch);
-        let last = table.insert(0, ()).unwrap() | !(GENERATION_STEP - 1);
-        table.write().all[0].id = last;
+        let table = Table::new();
+        let first = table.insert(0, 7).unwrap();
+        let last = first | !(GENERATION_STEP - 1);
+        table.slot(first).unwrap().state.store(last, Relaxed);
         table.take(last).unwrap();
-        assert_eq!(table.insert(0, ()).unwrap() % (1 << INDEX_BITS), 1);
+        assert_eq!(table.insert(0, 8).unwrap() & INDEX_MASK, 1);
         assert!(table.get(last).is_err());
+    }
+
+    #[test]
+    fn handles_and_aliases_stay_right_across_chunks_and_go_with_their_owner() {
+        let table = Table::new();
+        let ids =
+            Vec::from_iter((0..CHUNK_SLOTS as u64 + 2).map(|at| table.insert(at % 2, at).unwrap()));
+        table.remove_owned(1, |id, &at| assert_eq!(id, ids[at as usize]));
+        for (at, &id) in (0..).zip(&ids) {
+            assert_eq!(table.alias(id).ok(), (at % 2 == 0).then_some((at, 0)));
+            assert_eq!(table.handle_of(at % 2, at).ok(), (at % 2 == 0).then_some(id));
+        }
+    }
+
+    #[test]
+    fn of_threads_that_use_and_free_the_same_handles_one_frees_each() {
+        let (table, object) = (Table::new(), Arc::new(()));
+        let (newest, freed) = (AtomicU64::new(0), AtomicU64::new(0));
+        let free = |id| freed.fetch_add(table.free(id, |_| ()).is_ok().into(), Relaxed);
+        let work = || {
+            for _ in 0..20_000 {
+                let own = table.insert(0, Arc::clone(&object)).unwrap();
+                let other = newest.swap(own, AcqRel);
+                let held = table.get(other);
+                free(other);
+                free(own);
+                assert!(held.is_err() || held.is_ok_and(|held| Arc::ptr_eq(&held, &object)));
+                assert!(table.get(own).is_err());
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+        assert_eq!((freed.into_inner(), Arc::strong_count(&object)), (80_000, 1));
     }
 }
