@@ -4,7 +4,8 @@
 
 # Each row has a title, a target, and the command that prints its count.
 readonly cost_rows=(
-  'the fastest public path, 32 between polls|150|puts mlx5 signalled 32'
+  'the fastest public path, 32 between polls|150|puts mlx5 rung 32'
+  'the same, with doorbells that the puts share|150|puts mlx5 burst 32'
   'a silent put, in bursts of 32 with one flush|70|puts mlx5 silent 32'
   "a user's Worker::put, 32 between polls|200|user worker 32"
   "a user's Worker::put, one at a time|330|user worker 1"
@@ -63,13 +64,13 @@ raw_verbs() {
 fence() {
   local with without
   with=$(puts mlx5 fenced 32)
-  without=$(puts mlx5 signalled 32)
+  without=$(puts mlx5 single 32)
   echo $((with - without))
 }
 
 above_raw_verbs() {
   local driver raw
-  driver=$(puts verbs signalled 32)
+  driver=$(puts verbs rung 32)
   raw=$(raw_verbs 32)
   echo $((driver - raw))
 }

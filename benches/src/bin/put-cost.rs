@@ -5,44 +5,24 @@
 //! The case `two-lanes` is `fenced` on an endpoint with two lanes.
 
 use std::error::Error;
-use tidewire::{Local, Operation, Worker};
+use tidewire::{RequestId, Worker};
 use tidewire_benches::Rig;
 
 const PUTS: u64 = 25_600;
-const USAGE: &str = "usage: put-cost DRIVER signalled|fenced|silent|two-lanes BATCH";
+const USAGE: &str = "usage: put-cost DRIVER single|fenced|burst|rung|silent|two-lanes BATCH";
 
-/// One round. Each signalled put has its own doorbell; silent ones are followed by a flush.
+/// Lets the NIC carry out so many `units`, and takes the completions up to that of `last`.
 #[inline(always)]
-fn round<const IS_SILENT: bool, const IS_FENCED: bool>(
-    rig: &mut Rig,
-    source: Local,
-    batch: u64,
-) -> Option<()> {
-    let mut last = None;
-    for word in 0..batch {
-        let put = Operation::Put(source, rig.remote.at(8 * word));
-        if IS_FENCED {
-            rig.worker.fence(rig.endpoint).ok()?;
-        }
-        if IS_SILENT {
-            rig.worker.submit_silent(put).ok()?;
-        } else {
-            last = Some(rig.worker.submit(put).ok()?);
-        }
-    }
-    if IS_SILENT {
-        last = Some(rig.worker.flush(rig.endpoint).ok()?);
-    }
+fn finish(rig: &mut Rig, units: u64, last: RequestId) -> Option<()> {
     assert!(
-        rig.run_nic().is_none_or(|units| units == batch + u64::from(IS_SILENT)),
+        rig.run_nic().is_none_or(|done| done == units),
         "each put was posted at once, with no other work"
     );
-
     loop {
         let has_moved = rig.worker.progress();
         while let Some(done) = rig.worker.completion() {
             done.result.ok()?;
-            if Some(done.request) == last {
+            if done.request == last {
                 return Some(());
             }
         }
@@ -50,13 +30,54 @@ fn round<const IS_SILENT: bool, const IS_FENCED: bool>(
     }
 }
 
+/// Each put has its own doorbell, and perhaps a fence before it.
 #[inline(never)]
-fn measured_rounds<const IS_SILENT: bool, const IS_FENCED: bool>(
-    rig: &mut Rig,
-    batch: u64,
-) -> Option<()> {
+fn measured_rounds<const IS_FENCED: bool>(rig: &mut Rig, batch: u64) -> Option<()> {
     let source = rig.source.slice(0, 8);
-    (0..PUTS / batch).try_for_each(|_| round::<IS_SILENT, IS_FENCED>(rig, source, batch))
+    for _ in 0..PUTS / batch {
+        let mut last = None;
+        for word in 0..batch {
+            if IS_FENCED {
+                rig.worker.fence(rig.endpoint).ok()?;
+            }
+            last = Some(rig.worker.put(source, rig.remote.at(8 * word)).ok()?);
+        }
+        finish(rig, batch, last?)?;
+    }
+    Some(())
+}
+
+/// Each put has its own completion. It has its own doorbell too, and so its own CQE, if it `IS_RUNG`.
+#[inline(never)]
+fn measured_rounds_of_bursts<const IS_RUNG: bool>(rig: &mut Rig, batch: u64) -> Option<()> {
+    let flow = rig.worker.put_flow(&rig.source, rig.remote).ok()?;
+    for _ in 0..PUTS / batch {
+        let (mut burst, mut last) = (rig.worker.burst(&flow).ok()?, None);
+        for word in 0..batch {
+            last = Some(burst.submit(0, 8 * word, 8).ok()?);
+            if IS_RUNG {
+                burst.ring();
+            }
+        }
+        drop(burst);
+        finish(rig, batch, last?)?;
+    }
+    Some(())
+}
+
+#[inline(never)]
+fn measured_rounds_of_silent_bursts(rig: &mut Rig, batch: u64) -> Option<()> {
+    let flow = rig.worker.put_flow(&rig.source, rig.remote).ok()?;
+    for _ in 0..PUTS / batch {
+        let mut burst = rig.worker.burst(&flow).ok()?;
+        for word in 0..batch {
+            burst.submit_silent(0, 8 * word, 8).ok()?;
+        }
+        drop(burst);
+        let flush = rig.worker.flush(rig.endpoint).ok()?;
+        finish(rig, batch + 1, flush)?;
+    }
+    Some(())
 }
 
 /// Each put may wait for the one before, so the NIC runs until all have ended.
@@ -89,9 +110,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (rig, batch) = (&mut Rig::with(builder, 0)?, batch.parse()?);
     assert_eq!(rig.worker.endpoint_info(rig.endpoint)?.lanes, lanes);
     let succeeded = match case.as_str() {
-        "signalled" => measured_rounds::<false, false>(rig, batch),
-        "fenced" => measured_rounds::<false, true>(rig, batch),
-        "silent" => measured_rounds::<true, false>(rig, batch),
+        "single" => measured_rounds::<false>(rig, batch),
+        "fenced" => measured_rounds::<true>(rig, batch),
+        "burst" => measured_rounds_of_bursts::<false>(rig, batch),
+        "rung" => measured_rounds_of_bursts::<true>(rig, batch),
+        "silent" => measured_rounds_of_silent_bursts(rig, batch),
         "two-lanes" => measured_rounds_on_two_lanes(rig, batch),
         _ => return Err(USAGE.into()),
     };

@@ -29,7 +29,7 @@
 //! for old in [0, 5] {
 //!     // The lane has no room for the work until the region's file has come.
 //!     let posted = std::iter::repeat_with(|| {
-//!         let add = Work::<HeapMemory>::Atomic { at, atomic: Atomic::FetchAdd(5) };
+//!         let add: Work<HeapMemory> = Work::Atomic { at, atomic: Atomic::FetchAdd(5) };
 //!         Driver::<HeapMemory>::queue(&mut near, lane)?.post(add, Mode::MAY_FINISH).ok()
 //!     });
 //!     assert_eq!(posted.flatten().next(), Some(Posted::Finished(old)));

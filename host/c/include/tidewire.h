@@ -599,7 +599,7 @@ typedef struct tidewire_peer_info_t {
   char reason[512];
 } tidewire_peer_info_t;
 
-// How often a progress thread has left its fast path, and the most that it has held.
+// How often a progress thread has had to do more than post, and the most that it has held.
 typedef struct tidewire_engine_counters_t {
   // The size of this struct.
   size_t size;

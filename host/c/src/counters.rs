@@ -76,7 +76,7 @@ pub struct tidewire_peer_info_t {
     pub reason: [c_char; 512],
 }
 
-/// How often a progress thread has left its fast path, and the most that it has held.
+/// How often a progress thread has had to do more than post, and the most that it has held.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct tidewire_engine_counters_t {

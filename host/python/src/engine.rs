@@ -318,7 +318,7 @@ impl Engine {
         Ok(Request::new(self.0.get()?, Handle::FlushAll(flush)))
     }
 
-    /// Return, for each thread, how often it has left its fast path, by cause.
+    /// Return, for each thread, how often it has had to do more than post, by cause.
     fn counters(&self) -> PyResult<Vec<Counts>> {
         let named = |all: tidewire::Counters| {
             counts!(all; parked fence_probes software_pieces staged_pieces rendezvous_pieces

@@ -75,9 +75,9 @@ pub use region::{Atomics, Pinning, Region, RegionOptions};
 pub use tidewire_core::driver::Cause;
 pub use tidewire_core::memory::{Atomic, Rights};
 pub use tidewire_core::{
-    Completion, Counters, EndpointId, EndpointInfo, Error as Refusal, Event, Failure, Limits,
+    Completion, Counters, EndpointId, EndpointInfo, Error as Refusal, Event, Failure, Flow, Limits,
     Local, NOTIFICATION_BYTES_MAX, Notification, Object, Operation, Reason, Remote, RemoteId,
     RequestId, Resource, WorkerId,
 };
 pub use window::{LockMode, Window};
-pub use worker::Worker;
+pub use worker::{Burst, Worker};

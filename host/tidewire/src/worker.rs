@@ -1,10 +1,12 @@
 //! The library's main object.
 
 mod addresses;
+mod burst;
 mod names;
 mod progress;
 mod revoke;
 
+pub use burst::Burst;
 pub(crate) use names::ask_until_published;
 
 use crate::atlas::Atlas;
@@ -116,7 +118,7 @@ impl Worker {
         &self.rails
     }
 
-    /// How often it has left its fast path.
+    /// How often it has had to do more than post.
     pub fn counters(&self) -> Counters {
         self.core.counters()
     }

@@ -229,7 +229,7 @@ impl Engine {
 
 /// Counters, for each progress thread in turn. Reading them allocates nothing.
 impl Engine {
-    /// How often it has left its fast path.
+    /// How often it has had to do more than post.
     pub fn counters(&self) -> impl Iterator<Item = Counters> {
         self.each(|worker| worker.counters())
     }

@@ -27,7 +27,7 @@ use tidewire_shm::Pages;
 /// A region's memory. Clones share it, and keep it alive.
 #[derive(Clone)]
 pub(crate) struct Bytes {
-    /// Empty for memory behind hooks or on a device, so that the fast path needs no second test.
+    /// Empty for memory behind hooks or on a device, so that an inline write needs no second test.
     shared: Shared,
     hooked: Option<Arc<Hooked>>,
 }
