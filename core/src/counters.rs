@@ -4,13 +4,15 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+// Side by side, the two that each post adds to would be added as a vector, which takes longer.
+#[repr(C)]
 pub struct Traffic {
     /// This side's puts, gets and atomics that were posted. Each slice and each retry counts.
     pub operations: u64,
-    /// Their bytes.
-    pub bytes: u64,
     /// Pieces of work that were queued again after their lane was lost.
     pub retries: u64,
+    /// The bytes of the operations.
+    pub bytes: u64,
     /// Lanes that were replaced after a fault of the transport.
     pub failovers: u64,
 }
@@ -19,8 +21,8 @@ impl Traffic {
     pub(crate) const NONE: Self = Self { operations: 0, bytes: 0, retries: 0, failovers: 0 };
 
     #[inline(always)]
-    pub(crate) const fn count(&mut self, bytes: u64) {
-        self.operations = self.operations.wrapping_add(1);
+    pub(crate) const fn count(&mut self, operations: u64, bytes: u64) {
+        self.operations = self.operations.wrapping_add(operations);
         self.bytes = self.bytes.wrapping_add(bytes);
     }
 

@@ -50,6 +50,9 @@ ids! {
 }
 
 impl RequestId {
+    /// One that no request has, to fill an array with.
+    pub const NONE: Self = Self(Handle(u64::MAX));
+
     /// How many [slots](Self::slot) a worker with these limits has for requests.
     pub const fn slots(limits: &Limits) -> usize {
         limits.request_slots()

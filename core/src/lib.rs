@@ -60,6 +60,7 @@ mod worker;
 pub use batch::{BatchOptions, BlockList, Blocks, Priority, Status, Task, Timings};
 pub use config::{Config, LANES_PER_ENDPOINT_MAX, Limits, RAILS_MAX, VERSION_MAX, VERSION_MIN};
 pub use counters::{Counters, EndpointCounters, Peaks, RailCounters, Traffic};
+pub use driver::Transfer;
 pub use error::{Error, Failure, Object, Reason, Resource};
 pub use id::{BatchId, EndpointId, RegionId, RemoteId, RequestId, WorkerId};
 pub use operation::{
@@ -67,7 +68,8 @@ pub use operation::{
 };
 pub use region::{AtomicDomain, RegionInfo, Traits};
 pub use worker::{
-    Arena, Burst, Flow, Progress, StaticStorage, Storage, Vacancy, Worker, descriptor_bytes,
+    Arena, Burst, Flow, Progress, Shortfall, StaticStorage, Storage, Vacancy, Worker,
+    descriptor_bytes,
 };
 
 #[cfg(doctest)]

@@ -4,14 +4,14 @@ use super::blocks::Position;
 use super::task::{Chain, Job};
 use super::{Batch, BatchOptions, Batches, BlockList, Pattern, Scheduler, Task};
 use crate::collections::SlotIndex;
-use crate::driver::Driver;
+use crate::driver::{Driver, Transfer};
 use crate::emulation::{Emulated, Emulation};
 use crate::endpoint::{Peer, Shared};
 use crate::error::{Error, Failure, Object, Resource, require};
 use crate::id::{BatchId, RegionId, RemoteId};
 use crate::index::RequestIndex;
 use crate::memory::Memory;
-use crate::region::{Bounce, Extent, Kind, Path, Route};
+use crate::region::{Bounce, Bounds, Extent, Kind, Path, Route};
 
 impl Scheduler<'_, '_> {
     /// Checks and stores a batch, and gives it its place in the endpoint's order.
@@ -133,7 +133,15 @@ impl Batches<'_> {
                 Task::Put(local, remote) | Task::Get(local, remote) => {
                     let kind = if matches!(task, Task::Put(..)) { Kind::Put } else { Kind::Get };
                     let route = checker.route(kind, local.region, remote.region)?;
-                    self.store_alike(checker, route, (local.region, remote.region), tasks, jobs)?;
+                    let extent = route.extent(local.offset, remote.offset, local.length)?;
+                    // Any other method depends on the length.
+                    let alike = if route.is_native() { &tasks[1..] } else { &[] };
+                    let extent = Extent { path: checker.path(route, extent.length)?, ..extent };
+                    let (handles, bounds) = ((local.region, remote.region), route.bounds());
+                    match kind {
+                        Kind::Put => self.store_alike::<true>(extent, handles, bounds, alike, jobs),
+                        _ => self.store_alike::<false>(extent, handles, bounds, alike, jobs),
+                    }
                 }
                 Task::PutBlocks(list) => self.store_blocks(checker, Kind::Put, list, jobs)?,
                 Task::GetBlocks(list) => self.store_blocks(checker, Kind::Get, list, jobs)?,
@@ -143,43 +151,44 @@ impl Batches<'_> {
         Ok(())
     }
 
-    /// Stores the first of `tasks`, for as long as they have this route and these handles.
+    /// Stores a task that has been checked, and then the first of `tasks` for as long as they are of its kind,
+    /// have its handles, and surely pass.
     #[inline(never)]
-    fn store_alike<D, M>(
+    fn store_alike<const IS_PUT: bool>(
         &mut self,
-        checker: &Checker<D, M>,
-        route: Route<M>,
+        first: Extent,
         handles: (RegionId, RemoteId),
+        bounds: Bounds,
         tasks: &[Task],
         jobs: &mut Chain,
-    ) -> Result<(), Error> {
-        let (batch, is_native, before) = (self.pool.next_index(), route.is_native(), jobs.count);
-        let (mut result, mut bytes) = (Ok(()), 0);
+    ) {
+        let (batch, before, mut bytes) = (self.pool.next_index(), jobs.count, first.length);
+        self.jobs.extend(jobs, [Job::new(first, batch)].into_iter());
+        let (bounds, mut last) = (bounds.for_many(u64::MAX), first.ranges());
         let alike = tasks.iter().map_while(|task| {
-            let (local, remote) = match (task, route.path().kind) {
-                (Task::Put(local, remote), Kind::Put) | (Task::Get(local, remote), Kind::Get) => {
-                    (local, remote)
-                }
-                _ => return None,
+            let ((Task::Put(local, remote), true) | (Task::Get(local, remote), false)) =
+                (task, IS_PUT)
+            else {
+                return None;
             };
-            if (local.region, remote.region) != handles {
+            let ranges = Transfer {
+                local_offset: local.offset,
+                remote_offset: remote.offset,
+                length: local.length,
+            };
+            if local.region != handles.0 || remote.region != handles.1 || !bounds.allow(&ranges) {
                 return None;
             }
-            let checked =
-                route.extent(local.offset, remote.offset, local.length).and_then(|extent| {
-                    // Any other method depends on the length.
-                    let path =
-                        if is_native { extent.path } else { checker.path(route, extent.length)? };
-                    Ok(Extent { path, ..extent })
-                });
-            let extent = checked.map_err(|error| result = Err(error)).ok()?;
-            bytes += extent.length;
-            Some(Job::new(extent, batch))
+            let is_apart = ranges.length > 0
+                && (last.local_offset + last.length != ranges.local_offset
+                    || last.remote_offset + last.length != ranges.remote_offset);
+            (last, bytes) = (ranges, bytes + ranges.length);
+            let extent = Extent::new(first.path, ranges);
+            Some(if is_apart { Job::apart(extent, batch) } else { Job::new(extent, batch) })
         });
         self.jobs.extend(jobs, alike);
-        self.uses.add(route.path(), jobs.count - before);
+        self.uses.add(first.path, jobs.count - before);
         self.pending_bytes += bytes;
-        result
     }
 
     #[inline(never)]

@@ -1,8 +1,8 @@
 //! A block list, expanded as its slices are cut.
 
-use super::task::{Chain, Jobs};
+use super::task::{Chain, Job, Jobs};
 use super::{BlockList, Blocks};
-use crate::collections::Slot;
+use crate::collections::{Slot, SlotIndex};
 use crate::error::{Error, Object, require};
 use crate::index::{RegionIndex, TaskIndex};
 use crate::memory::{Fault, Memory};
@@ -160,7 +160,7 @@ impl Pattern {
     }
 
     /// The rest of the block at `position`, of a list that has bytes left there.
-    #[inline]
+    #[inline(always)]
     pub(super) fn block<M: Memory>(
         &self,
         regions: &Regions<M>,
@@ -178,15 +178,24 @@ impl Pattern {
     }
 
     /// The position after some or all of that.
-    #[inline]
-    pub(super) fn after(&self, jobs: &Jobs, position: Position, bytes: u64) -> Position {
+    #[inline(always)]
+    pub(super) fn after(&self, jobs: &[Job], position: Position, bytes: u64) -> Position {
         let Position { pair, block, cut_bytes } = position;
         if cut_bytes + bytes < self.block_bytes {
             Position { pair, block, cut_bytes: cut_bytes + bytes }
         } else if block + 1 < self.count {
             Position { pair, block: block + 1, cut_bytes: 0 }
         } else {
-            Position::at(jobs[pair].next())
+            Position::at(jobs[pair.place()].next())
+        }
+    }
+
+    /// Moves the next byte to cut on by so many.
+    #[inline(never)]
+    pub(super) fn advance(&mut self, jobs: &[Job], mut bytes: u64) {
+        while bytes > 0 {
+            let step = bytes.min(self.block_bytes - self.next.cut_bytes);
+            (self.next, bytes) = (self.after(jobs, self.next, step), bytes - step);
         }
     }
 }

@@ -46,14 +46,17 @@ impl Scheduler<'_, '_> {
         }
         if !job.state.contains(State::CUT) {
             job.failure.get_or_insert(how);
-            job.state |= State::CUT;
+            job.end_cutting();
             self.batches.end_job_if_due(index);
         }
     }
 
     /// How a slice fails in place of being tried again. It is stopped with any task that shares it.
     pub fn stop_of(&self, unit: &Unit) -> Option<Failure> {
-        let (Owner::Tasks(tasks, first), true) = (unit.owner, unit.is_piece()) else { return None };
-        self.batches.jobs.row(first, tasks.into()).find_map(|job| self.batches.jobs[job].stop)
+        let (Owner::Tasks(tasks), true) = (unit.owner, unit.is_piece()) else { return None };
+        self.batches
+            .jobs
+            .row(tasks.first(), tasks.count())
+            .find_map(|job| self.batches.jobs[job].stop)
     }
 }

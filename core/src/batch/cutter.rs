@@ -1,48 +1,140 @@
-//! Cutting a batch's tasks into slices. A slice is looked at first, and taken only if a lane has
+//! Cutting a batch's tasks into slices. Cutting changes nothing, and a slice is taken only once a lane has
 //! accepted it.
 
-use super::blocks::Position;
 use super::record::Mark;
-use super::task::{Job, Jobs, State};
+use super::task::{Job, State};
 use super::{Batch, Batches, Pattern};
-use crate::collections::Pool;
-use crate::index::{BatchIndex, PatternIndex};
-use crate::lane::Owner;
+use crate::collections::{Pool, SlotIndex};
+use crate::driver::Transfer;
+use crate::index::{BatchIndex, PatternIndex, TaskIndex};
+use crate::lane::{Owner, Tasks};
 use crate::memory::Memory;
-use crate::region::{Extent, Path, Route};
+use crate::region::{Bounds, Path, Route};
+use core::mem::take;
 
 /// The most tasks or blocks that share one slice.
 const MERGED_MAX: u16 = 256;
 
-pub(super) struct Slice {
-    pub extent: Extent,
-    /// The tasks that share it, and how many bytes of the last are then cut, unless that is all.
-    tasks: u16,
-    cut_bytes: u64,
-    /// Where a block list goes on.
-    position: Option<(PatternIndex, Position)>,
-}
-
-/// What slices may still be cut for one lane in one go.
-#[derive(Clone, Copy)]
-pub(super) struct Allowance {
-    pub slices: u32,
-    /// The first may have more, up to the longest piece.
-    pub bytes: u64,
-}
-
-/// The place that a batch has been cut up to, while slices of one route are cut from it.
-pub(super) struct Cutter<'c, 'a> {
-    batch: &'c mut Batch,
-    jobs: &'c mut Jobs<'a>,
-    patterns: &'c mut Pool<'a, Pattern, PatternIndex>,
-    next: Mark,
-    cut_bytes: u64,
-    path: Path,
+/// Makes slices of the ranges that it is given in turn: it joins those that follow each other in both
+/// memories, and divides those that are too long.
+pub(super) struct Cutter<'c> {
+    slices: &'c mut [Transfer],
+    count: usize,
+    bytes: u64,
+    /// The most that they may have together, unless there is just one and it `is_first` of its round.
+    bytes_max: u64,
+    is_first: bool,
     longest: u64,
-    /// What a task's state gains by a slice, and what the states of those that are cut have.
-    gain: State,
-    passed: State,
+    /// Where the last slice ends in the remote region, if another range may join it.
+    end: Option<u64>,
+    /// How many ranges share that.
+    shares: u16,
+    merges: bool,
+}
+
+impl<'c> Cutter<'c> {
+    #[inline(always)]
+    pub fn new(slices: &'c mut [Transfer], longest: u32, bytes_max: u64, is_first: bool) -> Self {
+        let longest = longest.into();
+        Self {
+            slices,
+            count: 0,
+            bytes: 0,
+            bytes_max,
+            is_first,
+            longest,
+            end: None,
+            shares: 0,
+            merges: false,
+        }
+    }
+
+    /// Returns whether it has taken all of the range, and may take another.
+    #[inline(always)]
+    fn add(&mut self, bounds: &Bounds, mut ranges: Transfer) -> bool {
+        if self.end == Some(ranges.remote_offset) && self.merges {
+            let Some(bytes) = self.join(bounds, &ranges) else { return false };
+            if bytes == ranges.length {
+                return true;
+            }
+            ranges = after(ranges, bytes);
+        }
+        loop {
+            let length = ranges.length.min(self.longest);
+            let Some(slice) = self.slices.get_mut(self.count) else { return false };
+            if self.bytes + length > self.bytes_max && !(self.is_first && self.count == 0) {
+                return false;
+            }
+            *slice = Transfer { length, ..ranges };
+            (self.count, self.bytes, self.shares) = (self.count + 1, self.bytes + length, 1);
+            if length == ranges.length {
+                self.end = Some(ranges.remote_offset + length);
+                return true;
+            }
+            ranges = after(ranges, length);
+        }
+    }
+
+    /// Makes a slice of each of up to `count_max` tasks that follow `last`, for as long as they are
+    /// [apart](State::APART) and fit. Returns how many those are, and the last task that it has taken.
+    #[inline(always)]
+    fn add_apart<'j>(
+        &mut self,
+        jobs: &'j [Job],
+        mut last: &'j Job,
+        count_max: u32,
+    ) -> (u32, &'j Job) {
+        let room_bytes = self.bytes_max.saturating_sub(self.bytes).min(self.longest);
+        let places = &mut self.slices[self.count..];
+        let (count_max, mut count, mut left_bytes) =
+            (places.len().min(count_max as usize), 0, room_bytes);
+        for slice in &mut places[..count_max] {
+            let job = &jobs[last.next().place()];
+            if job.state != State::APART || job.extent.length > left_bytes {
+                break;
+            }
+            (*slice, last) = (job.extent.ranges(), job);
+            (count, left_bytes) = (count + 1, left_bytes - job.extent.length);
+        }
+        if count > 0 {
+            (self.count, self.bytes, self.shares) =
+                (self.count + count, self.bytes + room_bytes - left_bytes, 1);
+            self.end = Some(last.extent.remote_offset + last.extent.length);
+        }
+        (count as u32, last)
+    }
+
+    /// Adds as much of `next` to the last slice as fits, if it follows that in local memory too, and the two
+    /// ranges would not then overlap. Returns the bytes that it has added. A slice that outgrows the round
+    /// is left for the next one.
+    #[inline(always)]
+    fn join(&mut self, bounds: &Bounds, next: &Transfer) -> Option<u64> {
+        let last = &mut self.slices[self.count - 1];
+        if last.local_offset + last.length != next.local_offset || self.shares == MERGED_MAX {
+            return Some(0);
+        }
+        let bytes = next.length.min(self.longest - last.length);
+        let grown = Transfer { length: last.length + bytes, ..*last };
+        if bytes == 0 || bounds.overlap(&grown) {
+            return Some(0);
+        }
+        if self.bytes + bytes > self.bytes_max && !(self.is_first && self.count == 1) {
+            (self.count, self.bytes) = (self.count - 1, self.bytes - last.length);
+            return None;
+        }
+        (*last, self.bytes, self.shares) = (grown, self.bytes + bytes, self.shares + 1);
+        self.end = Some(grown.remote_offset + grown.length);
+        Some(bytes)
+    }
+}
+
+#[inline(always)]
+const fn after(Transfer { local_offset, remote_offset, length }: Transfer, bytes: u64) -> Transfer {
+    Transfer {
+        local_offset: local_offset + bytes,
+        remote_offset: remote_offset + bytes,
+        length: length - bytes,
+    }
 }
 
 impl<'a> Batches<'a> {
@@ -55,167 +147,158 @@ impl<'a> Batches<'a> {
         Some(job.extent.path)
     }
 
+    /// The next slices of a batch, and their bytes. They end before a task that has stopped or is of another
+    /// route, before or with a block list, and before a block whose id cannot be used.
+    #[inline(never)]
+    pub(super) fn cut<'c, M: Memory>(
+        &self,
+        batch: BatchIndex,
+        route: &Route<M>,
+        cutter: Cutter<'c>,
+    ) -> (&'c [Transfer], u64) {
+        let Batch { next, jobs, mut cut_bytes, merges, .. } = self.pool[batch];
+        let (mut cutter, bounds, path) =
+            (Cutter { merges, ..cutter }, route.bounds(), route.path());
+        let (slots, mut left) = (self.jobs.as_slice(), jobs.count - next.number);
+        if left == 0 {
+            return (&[], 0);
+        }
+        let mut job = &slots[next.job.place()];
+        if let (Some(pattern), true) = (job.pattern, job.wants_slices()) {
+            self.cut_blocks(pattern, job.extent.length - cut_bytes, route, &mut cutter);
+        }
+        while left > 0
+            && job.extent.path == path
+            && job.pattern.is_none()
+            && job.wants_slices()
+            && cutter.add(&bounds, after(job.extent.ranges(), take(&mut cut_bytes)))
+        {
+            let (count, last) = cutter.add_apart(slots, job, left - 1);
+            left -= 1 + count;
+            job = if left > 0 { &slots[last.next().place()] } else { last };
+        }
+        (&cutter.slices[..cutter.count], cutter.bytes)
+    }
+
     #[inline(always)]
-    pub(super) fn cutter<M>(
+    fn cut_blocks<M: Memory>(
+        &self,
+        index: PatternIndex,
+        mut left_bytes: u64,
+        route: &Route<M>,
+        cutter: &mut Cutter,
+    ) {
+        let (pattern, bounds) = (&self.patterns[index], route.bounds());
+        let mut position = pattern.next;
+        while left_bytes > 0
+            && let Ok(block) = pattern.block(route.regions(), &self.jobs, position)
+            && block.path == route.path()
+            && cutter.add(&bounds, block.ranges())
+        {
+            (position, left_bytes) = (
+                pattern.after(self.jobs.as_slice(), position, block.length),
+                left_bytes - block.length,
+            );
+        }
+    }
+
+    /// Whose unit the next slice is, if it has so many bytes.
+    pub(super) fn owner(&self, batch: BatchIndex, bytes: u64) -> Owner {
+        let Batch { next, jobs, cut_bytes, .. } = self.pool[batch];
+        let mut left = bytes + cut_bytes;
+        let is_reached = |&at: &TaskIndex| {
+            let before = left;
+            left = left.saturating_sub(self.jobs[at].extent.length);
+            before > 0
+        };
+        Owner::Tasks(Tasks::new(
+            next.job,
+            self.jobs.row(next.job, jobs.count - next.number).take_while(is_reached).count() as u16,
+        ))
+    }
+
+    /// For moving a batch on past slices of `route` that have been posted, each as so many units.
+    #[inline(always)]
+    pub(super) fn taker<M>(
         &mut self,
         batch: BatchIndex,
         route: &Route<M>,
-        longest: u32,
-    ) -> Cutter<'_, 'a> {
+        units: u16,
+    ) -> Taker<'_, 'a> {
         let batch = &mut self.pool[batch];
-        Cutter {
-            next: batch.next,
-            cut_bytes: batch.cut_bytes,
+        let gain = if route.needs_probe() { State::DIRTY } else { State::empty() };
+        let (next, cut_bytes, passed) = (batch.next, batch.cut_bytes, State::empty());
+        Taker {
             batch,
-            jobs: &mut self.jobs,
+            jobs: self.jobs.slots(),
             patterns: &mut self.patterns,
-            path: route.path(),
-            longest: longest.into(),
-            gain: if route.needs_probe() { State::DIRTY } else { State::empty() },
-            passed: State::empty(),
+            next,
+            cut_bytes,
+            units,
+            gain,
+            passed,
         }
     }
 }
 
-impl Cutter<'_, '_> {
-    /// The next slice and its owner, unless that is of another route, or its task has stopped or has
-    /// block ids that cannot be used.
+/// The place that a batch has been cut up to, while its slices are taken.
+pub(super) struct Taker<'t, 'a> {
+    batch: &'t mut Batch,
+    jobs: &'t mut [Job],
+    patterns: &'t mut Pool<'a, Pattern, PatternIndex>,
+    next: Mark,
+    cut_bytes: u64,
+    units: u16,
+    /// What a task's state gains by a slice, and what the states of those that are passed have.
+    gain: State,
+    passed: State,
+}
+
+impl Taker<'_, '_> {
+    /// Takes the next slice, and says whose unit it is.
     #[inline(always)]
-    pub fn peek<M: Memory>(&self, route: &Route<M>) -> Option<(Slice, Owner)> {
-        let tasks_left = self.batch.jobs.count - self.next.number;
-        if tasks_left == 0 {
-            return None;
+    pub fn take(&mut self, bytes: u64) -> Owner {
+        let first = self.next.job;
+        let job = &mut self.jobs[first.place()];
+        if job.state != State::APART || job.extent.length != bytes {
+            return self.take_any(bytes);
         }
-        let job = &self.jobs[self.next.job];
-        let slice = match job.pattern {
-            _ if !job.wants_slices() => return None,
-            Some(pattern) => self.peek_blocks(*route, job, pattern)?,
-            None if job.extent.path != self.path => return None,
-            None => {
-                let extent = job.extent.after(self.cut_bytes);
-                let may_merge = self.batch.merges && tasks_left > 1;
-                if extent.length > self.longest {
-                    let (extent, cut_bytes) =
-                        (Extent { length: self.longest, ..extent }, self.cut_bytes + self.longest);
-                    Slice { extent, tasks: 1, cut_bytes, position: None }
-                } else if may_merge && extent.leads_to(&self.jobs[job.next()].extent) {
-                    merge_tasks(self.jobs, *route, (job, tasks_left), extent, self.longest)
-                } else {
-                    Slice { extent, tasks: 1, cut_bytes: 0, position: None }
-                }
-            }
-        };
-        let owner = Owner::Tasks(slice.tasks, self.next.job);
-        Some((slice, owner))
+        (job.units, job.state) = (self.units, self.gain | State::CUT);
+        self.next = Mark { job: job.next(), number: self.next.number + 1 };
+        Owner::Tasks(Tasks::new(first, 1))
     }
 
-    #[inline(always)]
-    fn peek_blocks<M: Memory>(
-        &self,
-        route: Route<M>,
-        job: &Job,
-        index: PatternIndex,
-    ) -> Option<Slice> {
-        let (left_bytes, count_max) =
-            (job.extent.length - self.cut_bytes, if self.batch.merges { MERGED_MAX } else { 1 });
-        let (extent, position) = merge_blocks(
-            self.jobs,
-            route,
-            &self.patterns[index],
-            count_max,
-            self.longest.min(left_bytes),
-        )?;
-        let cut_bytes =
-            if extent.length == left_bytes { 0 } else { self.cut_bytes + extent.length };
-        Some(Slice { extent, tasks: 1, cut_bytes, position: Some((index, position)) })
-    }
-
-    /// Moves on past the slice that [`peek`](Self::peek) gave, which has been posted as so many units.
-    #[inline(always)]
-    pub fn take(&mut self, slice: &Slice, units: u16) {
-        if let Some((pattern, position)) = slice.position {
-            self.patterns[pattern].next = position;
+    #[inline(never)]
+    fn take_any(&mut self, mut bytes: u64) -> Owner {
+        let (first, mut tasks) = (self.next.job, 1);
+        if let Some(pattern) = self.jobs[first.place()].pattern {
+            self.patterns[pattern].advance(self.jobs, bytes);
         }
-        let mut left = slice.tasks;
+        bytes += self.cut_bytes;
         loop {
-            let job = &mut self.jobs[self.next.job];
-            (job.units, left) = (job.units + units, left - 1);
-            if left == 0 && slice.cut_bytes > 0 {
+            let job = &mut self.jobs[self.next.job.place()];
+            (job.units, job.state) = (job.units + self.units, job.state - State::APART);
+            if bytes < job.extent.length {
                 job.state |= self.gain;
                 break;
             }
             job.state |= self.gain | State::CUT;
-            self.passed |= job.state;
+            (self.passed, bytes) = (self.passed | job.state, bytes - job.extent.length);
             self.next = Mark { job: job.next(), number: self.next.number + 1 };
-            if left == 0 {
+            if bytes == 0 {
                 break;
             }
+            tasks += 1;
         }
-        self.cut_bytes = slice.cut_bytes;
+        self.cut_bytes = bytes;
+        Owner::Tasks(Tasks::new(first, tasks))
     }
 
     /// Tells the batch how far it has been cut.
     #[inline(always)]
     pub fn finish(self) {
+        let has_passed = self.next.number > self.batch.next.number;
         (self.batch.next, self.batch.cut_bytes) = (self.next, self.cut_bytes);
-        self.batch.owes_seal |= self.passed.contains(State::DIRTY);
+        self.batch.owes_seal |= has_passed && (self.passed | self.gain).contains(State::DIRTY);
     }
-}
-
-/// Adds as much of `next` to `slice` as fits, if that follows it in both memories, and the two ranges
-/// would not then overlap. Returns the bytes that it has added.
-#[inline(always)]
-fn grow<M>(route: &Route<M>, slice: &mut Extent, next: &Extent, longest: u64) -> Option<u64> {
-    let bytes = next.length.min(longest - slice.length);
-    let grown = Extent { length: slice.length + bytes, ..*slice };
-    (bytes > 0 && slice.leads_to(next) && !route.overlaps(&grown)).then(|| {
-        *slice = grown;
-        bytes
-    })
-}
-
-/// The slice that begins with all that is left of `first`, which is one of `tasks_left`.
-#[inline(never)]
-fn merge_tasks<M>(
-    jobs: &Jobs,
-    route: Route<M>,
-    (first, tasks_left): (&Job, u32),
-    extent: Extent,
-    longest: u64,
-) -> Slice {
-    let mut slice = Slice { extent, tasks: 1, cut_bytes: 0, position: None };
-    for next in jobs.row(first.next(), tasks_left.min(MERGED_MAX.into()) - 1).map(|at| &jobs[at]) {
-        let is_plain = next.pattern.is_none() && next.wants_slices();
-        let Some(bytes) =
-            is_plain.then(|| grow(&route, &mut slice.extent, &next.extent, longest)).flatten()
-        else {
-            break;
-        };
-        slice.tasks += 1;
-        slice.cut_bytes = if bytes < next.extent.length { bytes } else { 0 };
-    }
-    slice
-}
-
-/// The next slice of a block list, of up to `count_max` blocks, and the position after it. The list
-/// has at least `longest` bytes left.
-#[inline(never)]
-fn merge_blocks<M: Memory>(
-    jobs: &Jobs,
-    route: Route<M>,
-    pattern: &Pattern,
-    count_max: u16,
-    longest: u64,
-) -> Option<(Extent, Position)> {
-    let block = |position| pattern.block(route.regions(), jobs, position).ok();
-    let (mut extent, _) = block(pattern.next).filter(|it| it.path == route.path())?.split(longest);
-    let mut position = pattern.after(jobs, pattern.next, extent.length);
-    for _ in 1..count_max {
-        let next = (extent.length < longest).then(|| block(position)).flatten();
-        let Some(bytes) = next.and_then(|next| grow(&route, &mut extent, &next, longest)) else {
-            break;
-        };
-        position = pattern.after(jobs, position, bytes);
-    }
-    Some((extent, position))
 }

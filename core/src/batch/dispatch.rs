@@ -3,41 +3,45 @@
 //! A slice is cut only when a lane takes it, so priorities decide as late as they can, and a cancel
 //! finds most of a batch still in the admission queue.
 
-use super::cutter::Allowance;
+use super::cutter::Cutter;
 use super::record::Stage;
+use super::task::State;
 use super::{Scheduler, Turns, spread};
 use crate::collections::{SlotIndex, ones};
-use crate::driver::{Driver, Refusal};
+use crate::driver::{Driver, Refusal, Taken, Transfer};
 use crate::emulation::Emulation;
 use crate::endpoint::{Peer, Scope};
 use crate::error::Failure;
 use crate::index::{BatchIndex, RequestIndex};
 use crate::lane::{Lane, Owner, Unit};
 use crate::memory::Memory;
-use crate::region::{Method, Path};
+use crate::region::{Extent, Method, Path, Way};
 
-/// The slices that have been posted on one lane in one go. They have no more bytes than one slice may
-/// have, so quotas, the choice of lanes and the turns of other work are as fine for short tasks as for
-/// long ones.
+/// The most slices that a driver gets in one call. They are cut onto the stack, of which firmware has little.
+const SLICES_PER_CALL: usize = if cfg!(target_os = "none") { 4 } else { 32 };
+
+/// The slices that are posted on one lane in one go. They have no more bytes than one slice may have, so
+/// quotas, the choice of lanes and the turns of other work are as fine for short tasks as for long ones.
 #[derive(Clone, Copy)]
-struct Run {
-    allowance: Allowance,
+struct Round {
     slices: u32,
     bytes: u64,
+    slices_max: u32,
+    /// The first may have more, up to the longest piece.
+    bytes_max: u64,
 }
 
-impl Run {
-    /// Fails as [`Refusal::Full`] unless a slice of `bytes` may follow.
+impl Round {
+    /// What cuts as many of the next ones as may follow and have a place, each of up to `longest` bytes.
     #[inline(always)]
-    const fn check(&self, bytes: u64) -> Result<(), Refusal> {
-        let fits =
-            self.slices < self.allowance.slices && self.bytes + bytes <= self.allowance.bytes;
-        if fits || self.slices == 0 { Ok(()) } else { Err(Refusal::Full) }
-    }
-
-    #[inline(always)]
-    const fn add(&mut self, bytes: u64) {
-        (self.slices, self.bytes) = (self.slices + 1, self.bytes + bytes);
+    fn cutter<'c>(&self, places: &'c mut [Transfer], longest: u32) -> Cutter<'c> {
+        let count = places.len().min((self.slices_max - self.slices) as usize);
+        Cutter::new(
+            &mut places[..count],
+            longest,
+            self.bytes_max.saturating_sub(self.bytes),
+            self.slices == 0,
+        )
     }
 }
 
@@ -47,6 +51,7 @@ impl Scheduler<'_, '_> {
     pub fn begin<D, M>(&mut self, peer: &mut Peer<D, M>, anchor: RequestIndex) {
         let index = BatchIndex::new(anchor.number());
         self.batches.pool[index].enter(Stage::Queued);
+        self.batches.pool[index].retirements = peer.endpoint.retirements();
         self.queue(peer.lanes, index, None);
         self.review(peer, index);
     }
@@ -56,7 +61,11 @@ impl Scheduler<'_, '_> {
         batches.pool[index].home = home;
         schedule.queued += 1;
         schedule.backlogged |= home.map_or(0, |ordinal| 1 << ordinal);
-        turns(batches.turns, &mut schedule.turns, lanes, home).add(&mut batches.pool, index);
+        let turns = turns(batches.turns, &mut schedule.turns, lanes, home);
+        if turns.is_empty() {
+            turns.due = schedule.clock;
+        }
+        turns.add(&mut batches.pool, index);
     }
 
     pub(super) fn unqueue(&mut self, lanes: &[Lane], index: BatchIndex) {
@@ -95,8 +104,10 @@ impl Scheduler<'_, '_> {
 
     fn post_seal<M>(&mut self, peer: &mut Peer<impl Driver<M>, M>, index: BatchIndex) -> bool {
         let batch = &mut self.batches.pool[index];
-        let (marker, scope) =
-            (Unit::marker(Owner::Seal(index), batch.stamp), Scope::Native(batch.lanes));
+        let (marker, scope) = (
+            Unit::marker(Owner::Seal(index), batch.stamp),
+            Scope::Native(batch.lanes, batch.retirements),
+        );
         let Some(seal) = &mut batch.seal else { return false };
         let (units, is_done) = peer.post_probes(&mut seal.probes, scope, &marker);
         (seal.units, seal.is_posted) = (seal.units + units, is_done);
@@ -120,15 +131,29 @@ impl Scheduler<'_, '_> {
         is_numbered
     }
 
-    /// Posts a run of slices from each of the queues. Returns whether anything moved.
+    /// Posts a round of slices from the first queue that is due and can. Returns whether anything moved.
     #[inline(never)]
     pub fn post_slices<M: Memory>(
         &mut self,
         peer: &mut Peer<impl Driver<M>, M>,
         emulation: &mut Emulation,
     ) -> bool {
-        let homes = ones(self.schedule.backlogged).map(|ordinal| Some(ordinal as u8));
-        homes.chain([None]).fold(false, |moved, home| self.take_turn(peer, emulation, home) | moved)
+        let (mut lanes, mut shared) = (self.schedule.backlogged, Some(None));
+        while lanes != 0 {
+            let homes = ones(lanes).map(|ordinal| Some(ordinal as u8)).chain(shared);
+            let due = |&home: &_| {
+                turns(self.batches.turns, &mut self.schedule.turns, peer.lanes, home).due
+            };
+            let home = homes.min_by_key(due).flatten();
+            if self.take_turn(peer, emulation, home) {
+                return true;
+            }
+            match home {
+                Some(ordinal) => lanes &= !(1 << ordinal),
+                None => shared = None,
+            }
+        }
+        shared.is_some() && self.take_turn(peer, emulation, None)
     }
 
     fn take_turn<M: Memory>(
@@ -139,6 +164,9 @@ impl Scheduler<'_, '_> {
     ) -> bool {
         let turns = *turns(self.batches.turns, &mut self.schedule.turns, peer.lanes, home);
         let Some((urgent, index)) = turns.fronts().next().zip(turns.next()) else { return false };
+        if ones(peer.endpoint.live()).all(|ordinal| peer.lanes[ordinal].posted.is_full()) {
+            return false;
+        }
         let Some(path) = self.batches.next_path(index) else { return false };
         if peer.home_lane(path) != home {
             self.unqueue(peer.lanes, index);
@@ -149,19 +177,24 @@ impl Scheduler<'_, '_> {
         // urgent batch, or else the turn of another might never come.
         let free = self.batches.slices_max - self.batches.slices;
         let slices = free.saturating_sub(self.schedule.slices).div_ceil(2);
+        let suited = peer.suited_lanes(peer.endpoint.live(), path);
+        // Likewise, a rail that stalls leaves some of the endpoint's share to the others.
+        let slices = match suited == peer.endpoint.live() {
+            true => slices,
+            false => slices.saturating_sub(spread::units_beside_slices(peer, suited)).div_ceil(2),
+        };
         let slices = if turns.fronts().nth(1).is_some() { slices.min(1) } else { slices };
         let (priority, longest) =
             (self.batches.pool[urgent].priority, longest(peer, emulation, Method::Native));
-        let suited = peer.suited_lanes(peer.endpoint.live(), path);
         let mut lanes =
             if slices > 0 { spread::open_among(peer, suited, longest, priority) } else { 0 };
         while let Some(ordinal) = spread::soonest(peer, lanes, longest) {
             lanes &= !(1 << ordinal);
             let bytes = spread::headroom(peer, ordinal, priority).min(longest.into());
-            let mut run = Run { allowance: Allowance { slices, bytes }, slices: 0, bytes: 0 };
-            let result = self.post_run(peer, emulation, (index, ordinal), path, &mut run);
+            let mut round = Round { slices: 0, bytes: 0, slices_max: slices, bytes_max: bytes };
+            let result = self.post_round(peer, emulation, (index, ordinal), path, &mut round);
             match result {
-                _ if run.slices > 0 => self.note_run(peer, (index, ordinal), run),
+                _ if round.slices > 0 => self.note_round(peer, (index, ordinal), round),
                 Err(Refusal::Full) => continue,
                 // Its memory, or its block ids, cannot be read.
                 _ => self.fail_next(index, Failure::LocalMemory),
@@ -173,18 +206,20 @@ impl Scheduler<'_, '_> {
     }
 
     /// Goes from route to route, for as long as the lane suits them.
-    fn post_run<M: Memory>(
+    fn post_round<M: Memory>(
         &mut self,
         peer: &mut Peer<impl Driver<M>, M>,
         emulation: &mut Emulation,
         (index, ordinal): (BatchIndex, usize),
         mut path: Path,
-        run: &mut Run,
+        round: &mut Round,
     ) -> Result<(), Refusal> {
         loop {
             match path.method {
-                Method::Native => self.post_native(peer, emulation, (index, ordinal), path, run)?,
-                _ => self.post_emulated(peer, emulation, (index, ordinal), path, run)?,
+                Method::Native => {
+                    self.post_native(peer, emulation, (index, ordinal), path, round)?
+                }
+                _ => self.post_emulated(peer, emulation, (index, ordinal), path, round)?,
             }
             let is_suited = |&next: &Path| {
                 next != path && peer.suited_lanes(peer.endpoint.live(), next) >> ordinal & 1 != 0
@@ -202,30 +237,37 @@ impl Scheduler<'_, '_> {
         emulation: &Emulation,
         (index, ordinal): (BatchIndex, usize),
         path: Path,
-        total: &mut Run,
+        round: &mut Round,
     ) -> Result<(), Refusal> {
         let (stamp, longest) =
             (self.batches.pool[index].stamp, longest(peer, emulation, path.method));
-        let (mut burst, route) = peer.burst_on(ordinal, path, stamp)?;
-        let (mut cutter, mut run) = (self.batches.cutter(index, &route, longest), *total);
-        let result = loop {
-            let Some((slice, owner)) = cutter.peek(&route) else { break Ok(()) };
-            let bytes = slice.extent.length;
-            if let Err(refusal) =
-                run.check(bytes).and_then(|()| burst.post(&slice.extent, stamp, owner))
-            {
-                break Err(refusal);
+        let way = &mut { Way::NONE };
+        let (mut burst, rails) = peer.burst_on(ordinal, path, stamp, way)?;
+        let (route, mut places) = (burst.route, [Transfer::default(); SLICES_PER_CALL]);
+        loop {
+            let room = burst.room().min(SLICES_PER_CALL);
+            if room == 0 {
+                return Err(Refusal::Full);
             }
-            cutter.take(&slice, 1);
-            run.add(bytes);
-            burst.ring_if_due(0);
-        };
-        if run.bytes > total.bytes {
-            burst.ring_if_due(run.bytes);
+            let (slices, bytes) =
+                self.batches.cut(index, &route, round.cutter(&mut places[..room], longest));
+            if slices.is_empty() {
+                return Ok(());
+            }
+            let Taken { pending, refusal, .. } = burst.post_run(rails, (slices, bytes), false);
+            let (slices, mut taker) = (&slices[..pending], self.batches.taker(index, &route, 1));
+            burst.record_run(slices, 0..pending, |slice, _| (stamp, taker.take(slice.length)));
+            taker.finish();
+            round.slices += pending as u32;
+            if let Some(refusal) = refusal {
+                round.bytes += slices.iter().map(|slice| slice.length).sum::<u64>();
+                return Err(refusal);
+            }
+            round.bytes += bytes;
+            if round.bytes >= round.bytes_max || self.batches.pool[index].next_job().is_none() {
+                return Ok(());
+            }
         }
-        cutter.finish();
-        *total = run;
-        result
     }
 
     /// The same for the other methods.
@@ -236,48 +278,53 @@ impl Scheduler<'_, '_> {
         emulation: &mut Emulation,
         (index, ordinal): (BatchIndex, usize),
         path: Path,
-        run: &mut Run,
+        round: &mut Round,
     ) -> Result<(), Refusal> {
         let (stamp, longest) =
             (self.batches.pool[index].stamp, longest(peer, emulation, path.method));
-        let mut cutter = self.batches.cutter(index, &peer.shared.route(path), longest);
-        let result = loop {
-            let Some((slice, owner)) = cutter.peek(&peer.shared.route(path)) else { break Ok(()) };
-            let post = |()| emulation.post(peer, ordinal, &slice.extent, (stamp, owner));
-            if let Err(refusal) = run.check(slice.extent.length).and_then(post) {
-                break Err(refusal);
-            }
-            cutter.take(&slice, path.method.units());
-            run.add(slice.extent.length);
-        };
-        cutter.finish();
-        result
+        let mut place = [Transfer::default()];
+        while let (&[slice], bytes) =
+            self.batches.cut(index, &peer.shared.route(path), round.cutter(&mut place, longest))
+        {
+            let owner = self.batches.owner(index, bytes);
+            emulation.post(peer, ordinal, &Extent::new(path, slice), (stamp, owner))?;
+            let mut taker =
+                self.batches.taker(index, &peer.shared.route(path), path.method.units());
+            taker.take(bytes);
+            taker.finish();
+            (round.slices, round.bytes) = (round.slices + 1, round.bytes + bytes);
+        }
+        Ok(())
     }
 
-    /// Keeps the books of a run.
-    fn note_run<D, M>(
+    /// Keeps the books of a round.
+    fn note_round<D, M>(
         &mut self,
         peer: &mut Peer<D, M>,
         (index, ordinal): (BatchIndex, usize),
-        run: Run,
+        round: Round,
     ) {
         let Self { batches, schedule } = self;
         let batch = &mut batches.pool[index];
-        batch.unsealed_bytes += run.bytes;
+        batch.unsealed_bytes += round.bytes;
         batch.lanes |= 1 << ordinal;
         batch.timings.queued_us.get_or_insert(peer.shared.now_us - batch.submitted_us);
-        turns(batches.turns, &mut schedule.turns, peer.lanes, batch.home)
-            .charge(batch.priority, run.bytes);
+        turns(batches.turns, &mut schedule.turns, peer.lanes, batch.home).charge(
+            batch.priority,
+            round.bytes,
+            &mut schedule.clock,
+        );
         (batches.slices, schedule.slices) =
-            (batches.slices + run.slices, schedule.slices + run.slices);
+            (batches.slices + round.slices, schedule.slices + round.slices);
         batches.peaks.slices = batches.peaks.slices.max(batches.slices);
         peer.endpoint.note_slices(schedule.slices);
-        spread::charge(peer, ordinal, run.bytes);
+        spread::charge(peer, ordinal, round.bytes);
     }
 
     fn fail_next(&mut self, index: BatchIndex, failure: Failure) {
         let batch = &mut self.batches.pool[index];
-        self.batches.jobs[batch.next.job].failure = Some(failure);
+        let job = &mut self.batches.jobs[batch.next.job];
+        (job.failure, job.state) = (Some(failure), job.state - State::APART);
         batch.hurry();
     }
 

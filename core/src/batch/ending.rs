@@ -11,7 +11,7 @@ use crate::collections::SlotIndex;
 use crate::endpoint::Peer;
 use crate::error::Failure;
 use crate::index::{BatchIndex, RequestIndex, TaskIndex};
-use crate::lane::{Owner, Role, Unit};
+use crate::lane::{Owner, Role, Tasks, Unit};
 use crate::request::Flags;
 
 /// Slices.
@@ -27,19 +27,20 @@ impl Scheduler<'_, '_> {
     ) -> u32 {
         let lane = &mut peer.lanes[ordinal];
         let units = lane.posted.oldest(count);
-        let Some(&Unit { owner: Owner::Tasks(_, first), stamp, .. }) = units.first() else {
+        let Some(&Unit { owner: Owner::Tasks(tasks), stamp, .. }) = units.first() else {
             return 0;
         };
-        let (index, mut count, mut bytes) = (self.batches.jobs[first].batch, 0, 0);
-        for unit in units {
-            match (unit.owner, unit.role) {
-                (Owner::Tasks(tasks, first), Role::Native) if unit.stamp.serial == stamp.serial => {
-                    self.batches.release(first, tasks, unit, unit.length.into());
-                }
-                _ => break,
-            }
-            (count, bytes) = (count + 1, bytes + u64::from(unit.length));
+        let (index, mut rest, mut bytes) =
+            (self.batches.jobs[tasks.first()].batch, units.iter(), 0);
+        let is_own = |unit: &Unit| unit.role == Role::Native && unit.stamp.serial == stamp.serial;
+        while let Some(unit @ &Unit { owner: Owner::Tasks(tasks), .. }) = rest.as_slice().first()
+            && is_own(unit)
+        {
+            self.batches.release(tasks, unit, unit.length.into());
+            rest.next();
+            bytes += u64::from(unit.length);
         }
+        let count = (units.len() - rest.len()) as u32;
         if count > 0 {
             if peer.endpoint.has_suspect() {
                 peer.endpoint.acquit(&units[..count as usize]);
@@ -61,24 +62,24 @@ impl Scheduler<'_, '_> {
 
     /// Fails the tasks of a unit that has not been ended, if it has any.
     pub fn fail_owner(&mut self, unit: &Unit, failure: Failure) {
-        if let Owner::Tasks(_, first) = unit.owner {
+        if let Owner::Tasks(tasks) = unit.owner {
             self.batches.for_each_task(unit, |job| {
                 job.failure = Failure::graver(job.failure, Some(failure))
             });
-            self.batches.pool[self.batches.jobs[first].batch].hurry();
+            self.batches.pool[self.batches.jobs[tasks.first()].batch].hurry();
         }
     }
 
     /// Forgets a unit that is in no ring any more. If its owner is a batch's, that may end.
     pub fn end_unit<D, M>(&mut self, peer: &mut Peer<D, M>, unit: &Unit, has_arrived: bool) {
         match unit.owner {
-            Owner::Tasks(tasks, first) => {
+            Owner::Tasks(tasks) => {
                 let is_slice = unit.is_piece();
                 let bytes = if is_slice && has_arrived { unit.length.into() } else { 0 };
-                self.batches.release(first, tasks, unit, bytes);
+                self.batches.release(tasks, unit, bytes);
                 self.note_slices_ended(
                     peer,
-                    self.batches.jobs[first].batch,
+                    self.batches.jobs[tasks.first()].batch,
                     is_slice.into(),
                     bytes,
                 );
@@ -120,26 +121,30 @@ impl Scheduler<'_, '_> {
 
 impl Batches<'_> {
     pub(super) fn for_each_task(&mut self, unit: &Unit, mut change: impl FnMut(&mut Job)) {
-        let Owner::Tasks(tasks, mut index) = unit.owner else { return };
-        for _ in 0..tasks {
+        let Owner::Tasks(tasks) = unit.owner else { return };
+        let mut index = tasks.first();
+        for _ in 0..tasks.count() {
             change(&mut self.jobs[index]);
             index = self.jobs[index].next();
         }
     }
 
-    /// A unit of so many tasks from `first` has ended, and `bytes` of it have arrived: all or none.
+    /// A unit of these tasks has ended, and `bytes` of it have arrived: all or none.
     #[inline(always)]
-    fn release(&mut self, first: TaskIndex, tasks: u16, unit: &Unit, bytes: u64) {
-        if tasks > 1 {
-            return self.release_merged(first, tasks, unit.local_offset, bytes);
+    fn release(&mut self, tasks: Tasks, unit: &Unit, bytes: u64) {
+        let first = tasks.first();
+        if tasks.count() > 1 {
+            return self.release_merged(first, tasks.count(), unit.local_offset, bytes);
         }
         let job = &mut self.jobs[first];
         (job.arrived_bytes, job.units) = (job.arrived_bytes + bytes, job.units - 1);
-        self.end_job_if_due(first);
+        if job.is_due() {
+            self.end_job(first);
+        }
     }
 
     #[inline(never)]
-    fn release_merged(&mut self, mut index: TaskIndex, tasks: u16, start: u64, bytes: u64) {
+    fn release_merged(&mut self, mut index: TaskIndex, tasks: u32, start: u64, bytes: u64) {
         for _ in 0..tasks {
             let job = &mut self.jobs[index];
             let (from, to) = (job.extent.local_offset, job.extent.local_offset + job.extent.length);
@@ -153,29 +158,32 @@ impl Batches<'_> {
     /// A seal behind so many of a batch's tasks has ended.
     #[inline(never)]
     fn end_seal(&mut self, batch: BatchIndex, tasks: u32) {
-        let Mark { job: mut index, number } = self.pool[batch].unsealed;
-        // Plain tasks of one route in a row are let go together.
-        let (mut path, mut count, mut ended, mut bytes) = (self.jobs[index].extent.path, 0, 0, 0);
-        for _ in number..tasks {
-            let job = &mut self.jobs[index];
-            let at = core::mem::replace(&mut index, job.next());
-            let is_plain = job.pattern.is_none() && job.failure.is_none() && job.units == 0;
-            if !is_plain || job.state != State::CUT | State::DIRTY {
-                job.state.remove(State::DIRTY);
-                self.end_job_if_due(at);
-                continue;
+        let mut next = self.pool[batch].unsealed;
+        while next.number < tasks {
+            let (path, mut count, mut bytes) = (self.jobs[next.job].extent.path, 0, 0);
+            // Plain tasks of one route in a row are let go together.
+            let (jobs, mut index) = (self.jobs.slots(), next.job);
+            while count < tasks - next.number
+                && let job = &mut jobs[index.place()]
+                && job.state == State::CUT | State::DIRTY
+                && job.extent.path == path
+                && job.is_plain_and_drained()
+            {
+                job.state = State::CUT | State::ENDED;
+                (index, count, bytes) = (job.next(), count + 1, bytes + job.extent.length);
             }
-            job.state = State::CUT | State::ENDED;
-            if job.extent.path != path {
+            if count > 0 {
                 self.uses.remove(path, count);
-                (path, ended, count) = (job.extent.path, ended + count, 0);
+                self.pending_bytes -= bytes;
+                self.pool[batch].note_ended(count, None);
+            } else {
+                self.jobs[next.job].state.remove(State::DIRTY);
+                (index, count) = (self.jobs[next.job].next(), 1);
+                self.end_job_if_due(next.job);
             }
-            (count, bytes) = (count + 1, bytes + job.extent.length);
+            next = Mark { job: index, number: next.number + count };
         }
-        self.uses.remove(path, count);
-        self.pending_bytes -= bytes;
-        self.pool[batch].note_ended(ended + count, None);
-        self.pool[batch].unsealed = Mark { job: index, number: tasks };
+        self.pool[batch].unsealed = next;
     }
 }
 

@@ -73,6 +73,8 @@ pub(crate) struct Batch {
     pub(super) seal: Option<Seal>,
     /// The lanes that its slices were cut for.
     pub(super) lanes: u64,
+    /// How many lanes its endpoint had retired when it was admitted.
+    pub(super) retirements: u32,
     /// The task that the application asked for last.
     bookmark: Mark,
 
@@ -118,6 +120,7 @@ impl Batch {
             unsealed_bytes: 0,
             seal: None,
             lanes: 0,
+            retirements: 0,
             bookmark: first,
             has_note: options.notification.is_some(),
             arrived_bytes: 0,
@@ -183,7 +186,7 @@ impl Batch {
     /// Cuts no more from that.
     pub(super) fn pass(&mut self, jobs: &mut Jobs) {
         let job = &mut jobs[self.next.job];
-        job.state |= State::CUT;
+        job.end_cutting();
         self.owes_seal |= job.state.contains(State::DIRTY);
         (self.next, self.cut_bytes) = (Mark { job: job.next(), number: self.next.number + 1 }, 0);
     }

@@ -15,10 +15,12 @@ pub(crate) struct Turns {
     queues: [List<BatchIndex>; 3],
     /// What each priority has had, weighted, beyond the one that has had least.
     leads: [u64; 3],
+    /// When it is next due on its endpoint's [clock](Schedule::clock). Queues may share a lane.
+    pub(super) due: u64,
 }
 
 impl Turns {
-    pub const EMPTY: Self = Self { queues: [List::EMPTY; 3], leads: [0; 3] };
+    pub const EMPTY: Self = Self { queues: [List::EMPTY; 3], leads: [0; 3], due: 0 };
 
     pub(super) fn is_empty(&self) -> bool {
         self.queues.iter().all(List::is_empty)
@@ -47,10 +49,12 @@ impl Turns {
     }
 
     /// Counts the slices of the batch whose turn it was.
-    pub(super) fn charge(&mut self, priority: Priority, bytes: u64) {
+    pub(super) fn charge(&mut self, priority: Priority, bytes: u64, clock: &mut u64) {
         let least = self.leads[priority as usize];
         self.leads = self.leads.map(|lead| lead.saturating_sub(least));
         self.leads[priority as usize] = (bytes + SLICE_COST_BYTES) << (2 * priority as u32);
+        *clock = self.due.max(*clock);
+        self.due = *clock + self.leads[priority as usize];
     }
 }
 
@@ -63,6 +67,8 @@ pub(crate) struct Schedule {
     /// The lanes that have such batches, and how many batches have something to cut in all.
     pub(super) backlogged: u64,
     pub(super) queued: u32,
+    /// Counts weighted bytes, by which its queues take turns.
+    pub(super) clock: u64,
     /// Those whose seal has probes to post.
     pub(super) sealing: List<BatchIndex, 2>,
     /// Those that wait to send their notification.
@@ -82,6 +88,7 @@ impl Schedule {
         turns: Turns::EMPTY,
         backlogged: 0,
         queued: 0,
+        clock: 0,
         sealing: List::EMPTY,
         announcing: List::EMPTY,
         notes_epoch: Sequence(0),

@@ -50,6 +50,12 @@ pub(super) fn headroom<D, M>(peer: &Peer<D, M>, ordinal: usize, priority: Priori
     (peer.shared.config.rail_bytes_max >> priority as u32).saturating_sub(used) / 2
 }
 
+/// The units in flight on those of `lanes` that have slices.
+pub(super) fn units_beside_slices<D, M>(peer: &Peer<D, M>, lanes: u64) -> u32 {
+    let loaded = ones(lanes).map(|at| &peer.lanes[at]).filter(|lane| lane.meter.load_bytes() > 0);
+    loaded.map(|lane| lane.posted.len() + lane.awaited.len()).sum()
+}
+
 /// The one of `lanes` that is expected to finish a slice first.
 #[inline]
 pub(super) fn soonest<D, M>(peer: &Peer<D, M>, lanes: u64, bytes: u32) -> Option<usize> {

@@ -14,6 +14,9 @@ flags! {
         /// It has had a slice that takes a probe to know that it has landed, and no seal has ended since.
         const DIRTY = 1 << 1;
         const ENDED = 1 << 2;
+        /// It begins a slice: it has bytes, and the route of the task before it, which it does not follow in
+        /// both memories. Anything that happens to it clears this.
+        const APART = 1 << 3;
     }
 }
 
@@ -43,6 +46,11 @@ impl Job {
     pub const NONE: Self = Self::new(Extent::NONE, BatchIndex(0));
 
     #[inline(always)]
+    pub(super) const fn apart(extent: Extent, batch: BatchIndex) -> Self {
+        Self { state: State::APART, ..Self::new(extent, batch) }
+    }
+
+    #[inline(always)]
     pub(super) const fn new(extent: Extent, batch: BatchIndex) -> Self {
         Self {
             extent,
@@ -68,6 +76,12 @@ impl Job {
         self.previous
     }
 
+    /// Notes that no more slices will be cut from it.
+    #[inline(always)]
+    pub(super) fn end_cutting(&mut self) {
+        self.state = self.state.difference(State::APART) | State::CUT;
+    }
+
     /// Whether slices are still to be cut from it.
     #[inline(always)]
     pub(super) const fn wants_slices(&self) -> bool {
@@ -78,6 +92,12 @@ impl Job {
     #[inline(always)]
     pub(super) fn is_due(&self) -> bool {
         self.state == State::CUT && self.units == 0
+    }
+
+    /// Whether it is no block list, has not failed, and has no slice under way.
+    #[inline(always)]
+    pub(super) const fn is_plain_and_drained(&self) -> bool {
+        self.pattern.is_none() && self.failure.is_none() && self.units == 0
     }
 
     pub(super) fn status(&self) -> Status {
@@ -120,17 +140,28 @@ impl<'a> Jobs<'a> {
         self.free
     }
 
+    #[inline(always)]
+    pub const fn as_slice(&self) -> &[Job] {
+        self.slots
+    }
+
+    #[inline(always)]
+    pub const fn slots(&mut self) -> &mut [Job] {
+        self.slots
+    }
+
     /// Stores jobs for which there is room at the back of a chain. Free slots are linked already.
     #[inline(always)]
     pub fn extend(&mut self, chain: &mut Chain, jobs: impl Iterator<Item = Job>) {
+        let (slots, mut previous, mut index, mut count) =
+            (&mut *self.slots, chain.last, self.first_free, 0);
         if chain.count == 0 {
-            chain.first = self.first_free;
+            chain.first = index;
         } else {
-            self.slots[chain.last.place()].next = self.first_free;
+            slots[previous.place()].next = index;
         }
-        let (mut previous, mut index, mut count) = (chain.last, self.first_free, 0);
         for job in jobs {
-            let slot = &mut self.slots[index.place()];
+            let slot = &mut slots[index.place()];
             let next = slot.next;
             *slot = Job { previous, next, ..job };
             (previous, index, count) = (index, next, count + 1);

@@ -56,12 +56,33 @@ impl<I: SlotIndex, const KIND: usize> List<I, KIND> {
     /// Adds a slot at the back.
     #[inline(always)]
     pub fn push(&mut self, pool: &mut Pool<impl Linked<KIND>, I>, index: I) {
-        let last = self.last;
-        *pool[index].links() = Links { previous: last, next: NONE };
+        self.extend(pool, index, core::iter::empty(), |_| {});
+    }
+
+    /// Adds slots at the back, and lets `change` have each. It finds each slot only once.
+    #[inline(always)]
+    pub fn extend<T: Linked<KIND>>(
+        &mut self,
+        pool: &mut Pool<T, I>,
+        first: I,
+        mut rest: impl Iterator<Item = I>,
+        change: impl Fn(&mut T),
+    ) {
+        let (mut pool, mut previous, mut index) = (pool.view(), self.last, first);
         if self.is_empty() {
-            self.first = index.number();
+            self.first = first.number();
         } else {
-            pool[I::new(last)].links().next = index.number();
+            pool[I::new(previous)].links().next = first.number();
+        }
+        loop {
+            let slot = &mut pool[index];
+            change(slot);
+            let Some(next) = rest.next() else {
+                *slot.links() = Links { previous, next: NONE };
+                break;
+            };
+            *slot.links() = Links { previous, next: next.number() };
+            (previous, index) = (index.number(), next);
         }
         self.last = index.number();
     }

@@ -124,6 +124,18 @@ impl<'a, T, I: SlotIndex> Pool<'a, T, I> {
         Some((handle, &mut slot.value))
     }
 
+    /// A copy that a loop can keep in registers. If slots are taken from that, [follow](Self::follow) it.
+    #[inline(always)]
+    pub(crate) const fn view(&mut self) -> Pool<'_, T, I> {
+        Pool { slots: self.slots, first_free: self.first_free, free: self.free, index: PhantomData }
+    }
+
+    /// Notes that so many slots have been taken from a view, which then had this [stamp](Self::stamp).
+    #[inline(always)]
+    pub(crate) const fn follow(&mut self, count: u32, stamp: Handle) {
+        (self.first_free, self.free) = (stamp, self.free - count);
+    }
+
     /// Frees a slot that is in use. Its handle is stale from now on.
     #[inline(always)]
     pub fn release(&mut self, index: I) {

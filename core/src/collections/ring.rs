@@ -64,6 +64,22 @@ impl<'a, T: Copy> Ring<'a, T> {
         self.items[place] = item;
     }
 
+    /// The places for the next items, as far as they lie in a row, and up to `count`.
+    #[inline(always)]
+    pub fn room(&mut self, count: u32) -> &mut [T] {
+        let (place, free) = (self.place(self.tail), self.items.len() - self.len() as usize);
+        let rest = &mut self.items[place..];
+        let length = rest.len().min(free).min(count as usize);
+        &mut rest[..length]
+    }
+
+    /// Adds so many items that have been written there.
+    #[inline(always)]
+    pub const fn commit(&mut self, count: u32) {
+        self.tail = self.tail.plus(count);
+        debug_assert!(self.len() <= self.capacity());
+    }
+
     /// Adds an item in front of the oldest, in a queue that has room.
     pub fn push_front(&mut self, item: T) {
         debug_assert!(!self.is_full());

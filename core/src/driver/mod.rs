@@ -7,10 +7,12 @@
 mod abilities;
 mod event;
 pub mod frame;
+mod run;
 mod work;
 
 pub use abilities::{Abilities, Fabric, Native, Ordered, Reach};
 pub use event::{Cause, Destination, Event, Message, Received};
+pub use run::{Run, Taken, Transfer};
 pub use work::{DeviceByte, Mode, Payload, Posted, Refusal, Span, Target, Work};
 
 /// The longest message header, in bytes.
@@ -55,10 +57,23 @@ pub trait Driver<M> {
         Reach::default()
     }
 
-    /// The send queue of `lane`, unless that is not open. The core finds it once for a whole burst.
+    /// The send queue of `lane`, unless that is not open.
     fn queue(&mut self, lane: LaneId) -> Option<Self::Queue<'_>>
     where
         Self: Sized;
+
+    /// Lets `poster` have that queue. A driver that stands for several kinds can pass the queue of the one
+    /// that it is, and so tell them apart once for a whole run of work.
+    #[inline(always)]
+    fn lend_queue<P: Poster<M>>(&mut self, lane: LaneId, poster: P) -> P::Output
+    where
+        Self: Sized,
+    {
+        match self.queue(lane) {
+            Some(mut queue) => poster.post_to(&mut queue),
+            None => poster.refuse(),
+        }
+    }
 
     /// The next thing that happened on any lane. A rail with no open lane may go unpolled.
     fn poll(&mut self) -> Option<Event>;
@@ -101,11 +116,30 @@ pub trait Queue<M> {
     /// sooner or later, whatever other lanes do.
     fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal>;
 
+    /// Posts the units of a run in order, until one is refused. A driver can do that for less, by looking
+    /// once at what they share, and leave any that are unusual to [`Run::post_rest`].
+    #[inline(always)]
+    fn post_run(&mut self, run: &Run<'_, M>, mode: Mode) -> Taken {
+        run.post_rest(self, mode, Taken::default())
+    }
+
     /// Starts all that has been posted on the lane. Does nothing if that is nothing.
     ///
     /// All of it is reported as it finishes, with no need for more to be posted. One
     /// [`Event::Finished`] may count many units, but an atomic is always the last of its count.
     fn ring(&mut self);
+}
+
+/// What the core does with a [`Queue`] of any type.
+pub trait Poster<M> {
+    /// What comes of it.
+    type Output;
+
+    /// Does it.
+    fn post_to(self, queue: &mut impl Queue<M>) -> Self::Output;
+
+    /// Does without, because the lane is not open.
+    fn refuse(self) -> Self::Output;
 }
 
 /// The slow side of a rail: lanes are opened, connected and closed, in that order.

@@ -129,8 +129,8 @@ flags! {
         /// [`FENCED_WRITE_AFTER_WRITE`](super::Ordered::FENCED_WRITE_AFTER_WRITE) if that is stated. Only
         /// a driver that states [`FENCE_BIT`](super::Ordered::FENCE_BIT) gets this.
         const FENCED = 1;
-        /// It may be [finished](Posted::Finished) within the call. Only native work on a lane with no
-        /// unfinished work gets this, and a driver is free to ignore it.
+        /// It may be [finished](Posted::Finished) within the call, if events have counted all earlier
+        /// work of the lane. Only native work gets this, and a driver is free to ignore it.
         const MAY_FINISH = 1 << 1;
     }
 }

@@ -11,7 +11,7 @@ use crate::endpoint::{Incoming, Peer, Shared, Violation, ensure};
 use crate::error::Failure;
 use crate::lane::{Owner, Role, Unit};
 use crate::memory::{Fault, Memory};
-use crate::region::{Buffer, Extent, Kind, Method, Purpose, Route};
+use crate::region::{Buffer, Extent, Kind, Method, Purpose, Route, Way};
 use crate::request::Stamp;
 use crate::wire::{Access, CompletionFlags, CompletionHeader, Direction, Header, Status};
 
@@ -46,6 +46,9 @@ impl Emulation<'_, '_> {
                     this.post_staged(peer, ordinal, piece, buffer, &unit(Role::Staged(buffer)))
                 })?;
                 peer.shared.counters.staged_pieces += 1;
+                if peer.lanes[ordinal].is_doorbell_due(0, piece.bytes()) {
+                    peer.lanes[ordinal].ring(peer.shared.rails);
+                }
             }
             _ if !lane.has_room_to_ask(window) => return Err(Refusal::Full),
             Method::Software => {
@@ -61,7 +64,7 @@ impl Emulation<'_, '_> {
                 peer.shared.counters.rendezvous_pieces += 1;
             }
         }
-        peer.lanes[ordinal].traffic.count(piece.bytes());
+        peer.lanes[ordinal].traffic.count(1, piece.bytes());
         Ok(())
     }
 
@@ -104,12 +107,12 @@ impl Emulation<'_, '_> {
         }
         let writes_device = route.writes_device() && unit.length > 0;
         if writes_device {
-            lane.make_room_for_device(rails, route)?;
+            lane.make_room_for_device(rails, regions, remotes, piece.path)?;
         }
         lane.post_one(rails, Work::Write { from: near, to: far }, unit)?;
         lane.note_write();
         if writes_device {
-            lane.note_device_write(route, piece.local_offset, piece.remote_offset);
+            lane.note_device_writes(regions, remotes, 1);
         }
         Ok(())
     }
@@ -230,16 +233,15 @@ impl Emulation<'_, '_> {
     }
 }
 
-/// A burst of one, for work that has waited.
+/// A burst of one, for work that has waited or was lost.
 #[inline(never)]
 fn post_native<M>(
     peer: &mut Peer<impl Driver<M>, M>,
     ordinal: usize,
     piece: &Extent,
-    (stamp, owner): (Stamp, Owner),
+    owner: (Stamp, Owner),
 ) -> Result<(), Refusal> {
-    let (mut burst, _) = peer.burst_on(ordinal, piece.path, stamp)?;
-    burst.post(piece, stamp, owner)?;
-    burst.ring_if_due(piece.bytes());
-    Ok(())
+    let way = &mut { Way::NONE };
+    let (burst, rails) = peer.burst_on(ordinal, piece.path, owner.0, way)?;
+    burst.post(rails, piece.ranges(), false, owner)
 }

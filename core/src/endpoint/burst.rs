@@ -2,57 +2,73 @@
 //! units do.
 
 use super::{Endpoint, lanes};
-use crate::collections::Handle;
-use crate::driver::{Driver, Mode, Posted, Queue};
+use crate::driver::Transfer;
+use crate::driver::{Driver, Taken};
 use crate::id::RequestId;
-use crate::lane::{self, Class, Hazard, Lane, Owner, Role};
-use crate::region::{Extent, Route};
-use crate::request::{Flags, Requests, Reserve};
+use crate::lane::{Bookkeeper, Burst, Class, DOORBELL_BYTES, Hazard, Lane, Manner, Owner};
+use crate::region::{Bounds, Kind, Route, Way};
+use crate::request::{Requests, Reserve, Stamp};
 
-/// The application's operations of one route, which have passed their fence, on one lane.
-pub(crate) struct Burst<'b, 'a, Q, M>(lane::Burst<'b, 'a, Q, M>);
-
-impl<'a> Endpoint<'a> {
-    /// Begins a burst on the first lane that suits a route, unless its work must wait, or takes more than
-    /// one unit of the driver's. `lanes` is the worker's table.
-    #[cfg_attr(for_speed, inline(always))]
-    pub fn burst<'b, D: Driver<M>, M>(
-        &mut self,
-        lanes: &'b mut [Lane<'a>],
-        rails: &'b mut [D],
-        route: Route<'b, 'a, M>,
-    ) -> Option<Burst<'b, 'a, D::Queue<'b>, M>> {
-        let mut open = self.open;
-        if lanes::is_choosy(&route) {
-            open &= lanes::suited(&lanes[self.lanes()], self.live, route);
+impl Endpoint<'_> {
+    /// How plain operations are posted on the first lane, unless it takes a [closer look](Self::find_way) to
+    /// tell. That is never more than fenced.
+    #[inline(always)]
+    pub fn manner(&mut self, lane: &mut Lane, kind: Kind) -> Option<Manner> {
+        if !self.is_clear {
+            let (class, epoch) = (Class::of(kind), self.order.current());
+            let may_ride = self.open & 1 != 0 && lane.is_dirty() && self.riders.intersects(class);
+            if !(may_ride && self.order.rides(epoch)) {
+                rare!();
+                return None;
+            }
+            self.order.join();
+            self.manner = match (lane.hazard(class, epoch, self.ordered), kind) {
+                (Hazard::None, _) => Manner::empty(),
+                (Hazard::Response, Kind::Put) => return None,
+                _ => Manner::FENCED,
+            };
         }
-        if open == 0 || !route.is_native() || route.fills_device() {
-            rare!();
-            return None;
-        }
-        let (class, epoch) = (Class::of(route.path().kind), self.order.current());
-        let can_ride = || self.riders.intersects(class) && !route.is_relaxed();
-        let own = self.lanes();
-        if !self.order.clears(epoch, can_ride, || self.proofs.is_calm(&lanes[own])) {
-            return None;
-        }
-        if route.is_relaxed() {
-            rare!();
-            self.order.note_relaxed();
-        }
-        let lane = &mut lanes[usize::from(self.lanes.start) + open.trailing_zeros() as usize];
-        let hazard = match self.order.is_riding() {
-            true => lane.hazard(class, epoch, self.ordered),
-            false => Hazard::None,
-        };
-        match lane.burst(rails, route, self.cuts, hazard, Mode::MAY_FINISH) {
-            Ok(burst) => Some(Burst(burst)),
-            Err(_) => None,
-        }
+        Some(self.manner.intersection(Manner::FENCED))
     }
 
-    /// Ends up to `count` of a lane's oldest units, for as long as they are native pieces of operations.
-    /// Returns how many those are.
+    /// Lets any route's operations past their fence if it can, on the first open lane that suits them. There
+    /// is no way if they must wait, or take more than one unit of the driver's. `lanes` is the worker's table.
+    #[inline(always)]
+    pub fn find_way<M>(
+        &mut self,
+        lanes: &mut [Lane],
+        rails: &mut [impl Driver<M>],
+        route: Route<M>,
+    ) -> Option<(Way, Manner)> {
+        if self.is_clear && route.is_plain() {
+            return Some((route.import().way, Manner::empty()));
+        }
+        if self.open == 0 || !route.is_native() || route.fills_device() {
+            return None;
+        }
+        let lanes = &mut lanes[self.lanes()];
+        let open = self.open & lanes::suited(lanes, self.live, route);
+        let (class, epoch) = (Class::of(route.path().kind), self.order.current());
+        let can_ride = || self.riders.intersects(class) && !route.is_relaxed();
+        if open == 0 || !self.order.clears(epoch, can_ride, || self.proofs.is_calm(lanes)) {
+            return None;
+        }
+        self.order.join();
+        self.set_open(self.open);
+        if route.is_relaxed() {
+            self.order.note_relaxed();
+        }
+        let lane = &mut lanes[open.trailing_zeros() as usize];
+        let hazard = if self.order.is_riding() {
+            lane.hazard(class, epoch, self.ordered)
+        } else {
+            Hazard::None
+        };
+        lane.prepare(rails, route, hazard).ok()
+    }
+
+    /// Ends up to `count` of a lane's oldest units, for as long as each is a whole operation. Returns
+    /// how many those are.
     #[cfg_attr(for_speed, inline(always))]
     pub fn finish_operations(
         &mut self,
@@ -60,26 +76,27 @@ impl<'a> Endpoint<'a> {
         requests: &mut Requests,
         count: u32,
     ) -> u32 {
-        let units = lane.posted.oldest(count);
-        let (mut rest, mut unended) = (units, 0);
-        while let [unit, later @ ..] = rest {
-            match (unit.owner, unit.role) {
-                (Owner::Request(index), Role::Native) if requests[index].release() => {
-                    requests.end(index);
+        let (units, mut done) = (lane.posted.oldest(count), 0);
+        while let Some(unit) = units.get(done) {
+            match unit.owner {
+                Owner::Operation(first) => {
+                    let next = || {
+                        done += 1;
+                        let Owner::Operation(index) = units.get(done)?.owner else { return None };
+                        Some(index)
+                    };
+                    requests.end_in_flight(first, core::iter::from_fn(next));
                 }
-                (Owner::Request(_), Role::Native) => unended += 1,
-                (Owner::Silent, _) => {}
+                Owner::Silent => done += 1,
                 _ => break,
             }
-            rest = later;
         }
-        let finished = &units[..units.len() - rest.len()];
-        let count = finished.len() as u32;
+        let count = done as u32;
         if count > 0 {
             if self.suspect.is_some() {
-                self.acquit(finished);
+                self.acquit(&units[..done]);
             }
-            self.order.leave_native(count - unended);
+            self.order.leave_native(count);
             lane.posted.finish(count);
             lane.link.forgive();
         }
@@ -87,48 +104,89 @@ impl<'a> Endpoint<'a> {
     }
 }
 
-impl<Q: Queue<M>, M> Burst<'_, '_, Q, M> {
-    /// Posts an operation, unless the lane does not take it now or as one piece, or it gets a
-    /// completion and there is no slot for that.
-    #[cfg_attr(for_speed, inline(always))]
-    pub fn post(
-        &mut self,
-        endpoint: &mut Endpoint,
-        requests: &mut Requests,
-        extent: &Extent,
-        flags: Flags,
+/// The books of operations that are posted as they are submitted.
+pub(crate) struct Books<'b, 'a> {
+    pub endpoint: &'b mut Endpoint<'a>,
+    pub requests: &'b mut Requests<'a>,
+    pub is_silent: bool,
+}
+
+impl Books<'_, '_> {
+    /// Posts an operation that has been checked, unless the lane does not take it now or as one piece, or it
+    /// gets a completion and there is no slot for that. The request of a silent one means nothing.
+    #[inline(always)]
+    pub fn post<M>(
+        self,
+        burst: Burst<M>,
+        rails: &mut [impl Driver<M>],
+        ranges: Transfer,
+        is_urgent: bool,
     ) -> Option<RequestId> {
-        let (index, order) = (endpoint.index(), &mut endpoint.order);
-        let is_silent = flags.contains(Flags::SILENT);
-        let owner = match is_silent {
-            true => Owner::Silent,
-            false => Owner::Request(requests.room(Reserve::Operation).ok()?),
-        };
-        let stamp = order.next_stamp();
-        let Ok(posted) = self.0.post(extent, stamp, owner) else {
-            rare!();
-            return None;
-        };
-        order.take_stamp();
-        order.join();
-        if let Posted::Pending = posted {
-            order.enter_native();
+        if !self.is_silent {
+            self.requests.room(Reserve::Operation).ok()?;
         }
-        Some(match posted {
-            _ if is_silent => RequestId(Handle(0)),
-            Posted::Pending => requests.insert_in_flight(index, stamp),
-            Posted::Finished(value) => requests.insert_ended(value),
-        })
+        burst.post(rails, ranges, is_urgent, self).ok()
+    }
+
+    /// Does the same for the first of some transfers that have not been checked, and puts the request of each
+    /// in `ids` unless they are silent. Returns how many those are.
+    #[inline(always)]
+    pub fn post_run<M>(
+        self,
+        mut burst: Burst<M>,
+        rails: &mut [impl Driver<M>],
+        (bounds, transfers): (&Bounds, &[Transfer]),
+        ids: &mut [RequestId],
+    ) -> usize {
+        let Self { endpoint, requests, is_silent } = self;
+        let slots =
+            if is_silent { usize::MAX } else { requests.spare(Reserve::Operation) as usize };
+        let transfers = &transfers[..transfers.len().min(burst.room()).min(slots)];
+        let (count, bytes) = bounds.count_allowed(transfers, burst.way.piece_bytes, DOORBELL_BYTES);
+        if count == 0 {
+            return 0;
+        }
+        let Taken { finished, pending, .. } =
+            burst.post_run(rails, (&transfers[..count], bytes), true);
+        let (transfers, index) = (&transfers[finished..][..pending], endpoint.index());
+        let mut next = endpoint.order.take_stamps((finished + pending) as u32);
+        let mut stamp = || Stamp { serial: next.serial.advance(), ..next };
+        endpoint.order.enter_native(pending as u32);
+        if is_silent {
+            burst.record_run(transfers, 0..pending, |_, _| (stamp(), Owner::Silent));
+        } else {
+            let (ended, ids) = ids.split_at_mut(finished);
+            ended.fill_with(|| requests.insert_ended(0));
+            requests.insert_many(pending as u32, |requests| {
+                burst.record_run(transfers, ids.iter_mut(), |_, id| {
+                    let owner;
+                    (*id, owner) = requests.insert_in_flight(index);
+                    (stamp(), Owner::Operation(owner))
+                });
+            });
+        }
+        finished + pending
+    }
+}
+
+impl Bookkeeper for Books<'_, '_> {
+    const MAY_FINISH: bool = true;
+    type Receipt = RequestId;
+
+    #[inline(always)]
+    fn note_pending(self) -> (RequestId, Stamp, Owner) {
+        let stamp = self.endpoint.order.take_stamp();
+        self.endpoint.order.enter_native(1);
+        if self.is_silent {
+            return (RequestId::NONE, stamp, Owner::Silent);
+        }
+        let (id, index) = self.requests.insert_in_flight(self.endpoint.index());
+        (id, stamp, Owner::Operation(index))
     }
 
     #[inline(always)]
-    pub fn ring(&mut self) {
-        self.0.ring();
-    }
-
-    /// See [`lane::Burst::ring_if_due`].
-    #[inline(always)]
-    pub fn ring_if_due(&mut self, bytes: u64) {
-        self.0.ring_if_due(bytes);
+    fn note_finished(self, value: u64) -> RequestId {
+        self.endpoint.order.take_stamp();
+        if self.is_silent { RequestId::NONE } else { self.requests.insert_ended(value) }
     }
 }

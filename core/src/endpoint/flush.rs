@@ -3,14 +3,15 @@
 //! A probe is posted behind the work that it covers without waiting for it, so a flush or a fence
 //! costs one round trip. A lane is *dirty* from a write until a probe is posted behind it.
 
-use super::{Peer, Session};
+use super::{Endpoint, Peer, Session};
 use crate::collections::ones;
 use crate::driver::{Driver, Native, Posted, Refusal};
 use crate::error::Failure;
+use crate::id::RequestId;
 use crate::index::RequestIndex;
 use crate::lane::{Lane, Owner, Unit};
 use crate::region::Path;
-use crate::request::{Body, Flags, Probes, Stamp};
+use crate::request::{Body, Flags, Probes, Request, Stage, Stamp};
 
 /// What an endpoint has yet to prove, besides the writes of its dirty lanes.
 #[derive(Debug)]
@@ -50,11 +51,55 @@ impl Proofs {
 pub(crate) enum Scope {
     /// All of it, on every lane.
     Everything,
-    /// Native work that was posted on these lanes. If a lane has ever been lost, it may be on any.
-    Native(u64),
+    /// Native work that was posted on these lanes, from when so many had been retired. If another has
+    /// been since, it may be on any.
+    Native(u64, u32),
+}
+
+impl Endpoint<'_> {
+    /// How many lanes it has retired.
+    pub const fn retirements(&self) -> u32 {
+        self.proofs.retirements
+    }
 }
 
 impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
+    /// Takes on a flush for which there is a slot. If no request is queued, it is posted and rung at once.
+    /// Returns whether that has been all.
+    #[inline(always)]
+    pub fn flush(&mut self) -> (RequestId, bool) {
+        let (endpoint, mut probes) = (&mut *self.endpoint, Probes::NONE);
+        if endpoint.open == 0 || endpoint.queues.has_ready() || endpoint.queues.has_running() {
+            return (self.enqueue(Body::Flush(probes, None), Flags::empty()), false);
+        }
+        let stamp = endpoint.order.take_stamp();
+        let id = self.requests.insert(Request::new(
+            endpoint.index(),
+            stamp,
+            Body::Flush(probes, None),
+            Flags::empty(),
+        ));
+        let index = RequestIndex(id.0.index());
+        endpoint.order.enter_native(1);
+        let inherited = endpoint.ledger.begin_flush(stamp.serial);
+        let (units, is_done) = self.post_probes(
+            &mut probes,
+            Scope::Everything,
+            &Unit::marker(Owner::Request(index), stamp),
+        );
+        self.ring_lanes();
+        let request = &mut self.requests[index];
+        request.enter(Stage::InFlight);
+        request.report(inherited);
+        request.advance(units, Body::Flush(probes, None));
+        match (is_done, units) {
+            (false, _) => self.requeue(index),
+            (true, 0) => self.endpoint.leave(self.requests, index),
+            (true, _) => {}
+        }
+        (id, is_done)
+    }
+
     /// Puts the oldest flush behind the work of every lane, once all that was submitted before it is on
     /// the lanes, so that it ends after all of that. Returns whether anything moved.
     #[inline]
@@ -84,7 +129,7 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
         let all = self.all_lanes();
         let lanes = if self.endpoint.live == all { self.suited_lanes(all, path) } else { all };
         let marker = Unit { path: Some(path), ..marker };
-        let (units, is_done) = self.post_probes(&mut probes, Scope::Native(lanes), &marker);
+        let (units, is_done) = self.post_probes(&mut probes, Scope::Native(lanes, 0), &marker);
         self.requests[index].advance(units, Body::DeviceGet(path, probes));
         is_done.then(|| self.leave_queue(index)).ok_or(Refusal::Full)
     }
@@ -101,7 +146,7 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
             *probes = Probes { done: 0, retirements };
         }
         let lanes = match scope {
-            Scope::Native(lanes) if retirements == 0 => lanes,
+            Scope::Native(lanes, since) if retirements == since => lanes,
             _ => self.all_lanes(),
         };
         let mut units = 0;

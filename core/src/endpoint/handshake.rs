@@ -101,7 +101,9 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
             _ => (Ordered::empty(), longest.min(self.shared.config.slice_bytes_max)),
         };
         let inline_bytes_max = abilities().map(|rail| rail.inline_bytes_max).min().unwrap_or(0);
-        endpoint.cuts = Cuts { inline_bytes: inline_bytes_max.min(piece_bytes), piece_bytes };
+        let cuts = Cuts { inline_bytes: inline_bytes_max.min(piece_bytes), piece_bytes };
+        lanes.iter_mut().for_each(|lane| lane.set_cuts(cuts));
+        endpoint.piece_bytes = piece_bytes;
         (endpoint.ordered, endpoint.riders) = (ordered, Class::following(ordered));
         (endpoint.peer, endpoint.peer_endpoint, endpoint.terms) =
             (theirs.from, theirs.endpoint, terms);

@@ -1,21 +1,14 @@
 //! Which of an endpoint's lanes take a piece of work.
 
-use super::Peer;
+use super::{Peer, Shared};
 use crate::collections::ones;
-use crate::driver::{Driver, Mode, Refusal};
-use crate::lane::{self, Class, Hazard, Lane};
-use crate::region::{Method, Path, Route};
+use crate::driver::{Driver, Refusal};
+use crate::lane::{Burst, Class, Hazard, Lane};
+use crate::region::{Method, Path, Route, Way};
 use crate::request::Stamp;
 
 /// An atomic stops waiting for its rail when each lane there has failed this often.
 const ATOMIC_PATIENCE: u8 = 2;
-
-/// Whether some lanes may suit a route better than others.
-#[inline(always)]
-pub(super) const fn is_choosy<M>(route: &Route<M>) -> bool {
-    let [near, far] = route.far_rails();
-    route.region().is_none() || !near.is_empty() || !far.is_empty()
-}
 
 /// Those of `among` that are near both regions of a transfer, or else near one, or else all. For a
 /// native atomic, those that reach its domain.
@@ -50,6 +43,9 @@ impl<'a, D, M> Peer<'_, 'a, D, M> {
     /// The lane in whose queue work of `path` waits, unless all lanes suit it.
     #[inline]
     pub fn home_lane(&self, path: Path) -> Option<u8> {
+        if self.lanes.len() == 1 {
+            return None;
+        }
         let suited = self.suited_lanes(self.all_lanes(), path);
         (suited != self.all_lanes()).then_some(suited.trailing_zeros() as u8)
     }
@@ -85,23 +81,24 @@ impl<'a, D, M> Peer<'_, 'a, D, M> {
         }
     }
 
-    /// Begins a burst of admitted work on a live lane.
-    #[expect(clippy::type_complexity, reason = "the route borrows what the burst leaves")]
-    #[cfg_attr(for_speed, inline(always))]
-    pub fn burst_on(
-        &mut self,
+    /// Begins a burst of admitted work on a live lane, and keeps its way in `way`.
+    #[inline(always)]
+    pub fn burst_on<'b>(
+        &'b mut self,
         ordinal: usize,
         path: Path,
         stamp: Stamp,
-    ) -> Result<(lane::Burst<'_, 'a, D::Queue<'_>, M>, Route<'_, 'a, M>), Refusal>
+        way: &'b mut Way,
+    ) -> Result<(Burst<'b, 'a, M>, &'b mut [D]), Refusal>
     where
         D: Driver<M>,
     {
-        let (hazard, shared) =
-            (self.hazard(ordinal, Class::of(path.kind), stamp), &mut *self.shared);
-        let route = Route::of(&shared.regions, &shared.remotes, path);
-        let (lane, cuts) = (&mut self.lanes[ordinal], self.endpoint.cuts);
-        Ok((lane.burst(shared.rails, route, cuts, hazard, Mode::empty())?, route))
+        let hazard = self.hazard(ordinal, Class::of(path.kind), stamp);
+        let Shared { rails, regions, remotes, .. } = &mut *self.shared;
+        let (lane, route) = (&mut self.lanes[ordinal], Route::of(regions, remotes, path));
+        let manner;
+        (*way, manner) = lane.prepare(rails, route, hazard)?;
+        Ok((Burst { lane, route, way, manner }, rails))
     }
 
     /// Starts what has been posted on the live lanes. Returns whether that was anything.
@@ -110,6 +107,10 @@ impl<'a, D, M> Peer<'_, 'a, D, M> {
     where
         D: Driver<M>,
     {
-        ones(self.endpoint.live).fold(false, |any, at| self.lanes[at].ring(self.shared.rails) | any)
+        let mut is_any = false;
+        for ordinal in ones(self.endpoint.live) {
+            is_any |= self.lanes[ordinal].ring(self.shared.rails);
+        }
+        is_any
     }
 }

@@ -22,7 +22,7 @@ mod terms;
 mod upkeep;
 mod watch;
 
-pub(crate) use burst::Burst;
+pub(crate) use burst::Books;
 pub(crate) use flush::Scope;
 pub(crate) use handshake::{lanes_wanted, offers};
 pub(crate) use mailbox::{Inbox, Letter, Outbox};
@@ -39,7 +39,8 @@ use crate::counters::EndpointCounters;
 use crate::driver::Ordered;
 use crate::id::{EndpointId, WorkerId};
 use crate::index::EndpointIndex;
-use crate::lane::{Class, Cuts, Lane};
+use crate::lane::{Class, Lane, Manner};
+use core::mem::discriminant;
 use core::ops::Range;
 use flush::Proofs;
 use ledger::Ledger;
@@ -67,6 +68,10 @@ pub(crate) struct Endpoint<'a> {
     live: u64,
     /// The live lanes on which new work would pass nothing that waits.
     open: u64,
+    /// Whether the first lane is among them, and no fence stands before new work either.
+    is_clear: bool,
+    /// How the next operation that needs no closer look is posted there.
+    manner: Manner,
     /// The lanes that wait for their probation to begin.
     unproved: u64,
     /// The lane for the next piece of a long transfer.
@@ -76,7 +81,8 @@ pub(crate) struct Endpoint<'a> {
     /// What its one lane keeps in order, and so what may ride. With more lanes, nothing.
     ordered: Ordered,
     riders: Class,
-    cuts: Cuts,
+    /// The longest native piece.
+    piece_bytes: u32,
 
     order: Order,
     ledger: Ledger,
@@ -119,12 +125,14 @@ impl<'a> Endpoint<'a> {
             lanes: 0..0,
             live: 0,
             open: 0,
+            is_clear: false,
+            manner: Manner::empty(),
             unproved: 0,
             next_lane: 0,
             letter_lane: None,
             ordered: Ordered::empty(),
             riders: Class::empty(),
-            cuts: Cuts { inline_bytes: 0, piece_bytes: 0 },
+            piece_bytes: 0,
             order: Order::new(start),
             ledger: Ledger::new(start),
             queues: Queues::EMPTY,
@@ -167,7 +175,14 @@ impl<'a> Endpoint<'a> {
     }
 
     const fn enter(&mut self, session: Session) {
-        (self.session, self.deadline_us, self.open) = (session, None, 0);
+        (self.session, self.deadline_us) = (session, None);
+        self.set_open(0);
+    }
+
+    #[inline(always)]
+    const fn set_open(&mut self, open: u64) {
+        (self.open, self.is_clear) = (open, open & 1 != 0 && self.order.is_clear());
+        self.manner = Manner::empty();
     }
 
     /// Call this after every step. Returns whether its session or its live lanes have changed.
@@ -177,14 +192,15 @@ impl<'a> Endpoint<'a> {
             || self.has_lost_units
             || !self.order.is_whole()
             || self.queues.holds_all_lanes();
-        self.open = if is_held { 0 } else { self.live & !self.queues.backlogged() };
-        let standing = (self.session, self.live);
-        core::mem::replace(&mut self.standing, standing) != standing
+        self.set_open(if is_held { 0 } else { self.live & !self.queues.backlogged() });
+        let (session, live) = core::mem::replace(&mut self.standing, (self.session, self.live));
+        discriminant(&session) != discriminant(&self.session) || live != self.live
     }
 
     #[inline(always)]
     pub const fn fence(&mut self) {
         self.order.fence();
+        self.is_clear = false;
     }
 
     pub const fn note_cancellation(&mut self) {
@@ -239,7 +255,7 @@ impl Endpoint<'_> {
     /// The longest native piece.
     #[inline(always)]
     pub const fn piece_bytes(&self) -> u32 {
-        self.cuts.piece_bytes
+        self.piece_bytes
     }
 
     /// The epoch that the next work joins.

@@ -65,16 +65,17 @@ impl Order {
         self.next.epoch.plus(if self.is_joined { 0 } else { u32::MAX })
     }
 
-    #[inline(always)]
-    pub const fn next_stamp(&self) -> Stamp {
-        self.next
-    }
-
-    /// Gives that stamp away.
+    /// The stamp of new work.
     #[inline(always)]
     pub const fn take_stamp(&mut self) -> Stamp {
+        self.take_stamps(1)
+    }
+
+    /// The first of so many.
+    #[inline(always)]
+    pub const fn take_stamps(&mut self, count: u32) -> Stamp {
         let stamp = self.next;
-        self.next.serial.advance();
+        self.next.serial = stamp.serial.plus(count);
         stamp
     }
 
@@ -82,6 +83,12 @@ impl Order {
     #[inline(always)]
     pub const fn join(&mut self) {
         self.is_joined = true;
+    }
+
+    /// Whether all work before the last fence is visible, and is known to be.
+    #[inline(always)]
+    pub const fn is_clear(&self) -> bool {
+        self.next.epoch.0 == self.admitted.0 && !self.is_riding
     }
 
     /// Whether work of `epoch`, with nothing parked before it, may start now. `is_calm` says that
@@ -93,22 +100,25 @@ impl Order {
         can_ride: impl FnOnce() -> bool,
         is_calm: impl FnOnce() -> bool,
     ) -> bool {
-        let is_admitted = epoch.0 == self.admitted.0;
-        if is_admitted && !self.is_riding {
+        if epoch.0 == self.admitted.0 && !self.is_riding {
             return true;
         }
         if self.active == 0 && is_calm() {
-            (self.is_riding, self.has_relaxed) = (false, false);
-        } else if self.unordered == 0
-            && !self.has_relaxed
-            && (is_admitted || self.letters == 0)
-            && can_ride()
+            (self.is_riding, self.has_relaxed, self.admitted) = (false, false, epoch);
+            return true;
+        }
+        can_ride() && self.rides(epoch)
+    }
+
+    /// The same for work that its lane would keep in order, behind a fence that is not clear.
+    #[inline(always)]
+    pub const fn rides(&mut self, epoch: Sequence) -> bool {
+        if self.unordered > 0 || self.has_relaxed || self.letters > 0 && epoch.0 != self.admitted.0
         {
-            self.is_riding = true;
-        } else {
+            rare!();
             return false;
         }
-        self.admitted = epoch;
+        (self.is_riding, self.admitted) = (true, epoch);
         true
     }
 
@@ -120,8 +130,8 @@ impl Order {
 
     /// Counts native work as admitted.
     #[inline(always)]
-    pub const fn enter_native(&mut self) {
-        self.active += 1;
+    pub const fn enter_native(&mut self, count: u32) {
+        self.active += count;
     }
 
     /// Counts other work as admitted. Its request keeps the flags until it [leaves](Self::leave).

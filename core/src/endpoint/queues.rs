@@ -75,6 +75,22 @@ impl Queues {
         ones(self.backlogged).map(|ordinal| Stage::ReadyFor(ordinal as u8)).chain([Stage::Ready])
     }
 
+    /// The ready queue with the oldest request, of those whose [bit](Stage::bit) is not in `passed`.
+    #[inline]
+    pub fn oldest_ready(&self, requests: &Requests, lanes: &[Lane], passed: u128) -> Option<Stage> {
+        if self.backlogged == 0 {
+            return (passed & Stage::Ready.bit() == 0 && !self.ready.is_empty())
+                .then_some(Stage::Ready);
+        }
+        let stages = self.ready_stages().filter(|stage| passed & stage.bit() == 0);
+        let fronts = stages
+            .filter_map(|stage| Some((serial(requests, self.of(lanes, stage).first()?), stage)));
+        let older = |one: (Sequence, Stage), other: (Sequence, Stage)| {
+            if other.0.is_before(one.0) { other } else { one }
+        };
+        fronts.reduce(older).map(|(_, stage)| stage)
+    }
+
     /// The oldest flush, if all that is before it has been posted or has ended.
     #[inline]
     pub fn due_flush(&self, requests: &Requests, lanes: &[Lane]) -> Option<RequestIndex> {

@@ -151,7 +151,7 @@ impl<D, M> Peer<'_, '_, D, M> {
             _ if unit.is_atomic() => Some(Failure::Indeterminate),
             _ => wreck.hopeless.filter(|&(hopeless, _)| is(hopeless)).map(|(_, failure)| failure),
         };
-        let Owner::Request(index) = unit.owner else { return failure };
+        let Some(index) = unit.owner.request() else { return failure };
         let request = &self.requests[index];
         let is_cancelled = !is_letter && request.flags().contains(Flags::CANCELLED);
         failure.or(request.failure()).or(is_cancelled.then_some(Failure::Cancelled))

@@ -37,10 +37,17 @@ impl Endpoint<'_> {
             _ => self.order.join(),
         }
         self.queues.park(requests, index);
-        self.open = 0;
+        self.set_open(0);
     }
 
-    /// Ends a request that is due.
+    /// Ends an admitted request that is due.
+    #[inline]
+    pub(super) fn leave(&mut self, requests: &mut Requests, index: RequestIndex) {
+        self.order.leave(requests[index].flags());
+        self.conclude(requests, index);
+    }
+
+    /// The same for any.
     #[inline]
     fn conclude(&mut self, requests: &mut Requests, index: RequestIndex) {
         let request = &mut requests[index];
@@ -105,8 +112,10 @@ impl<D, M> Peer<'_, '_, D, M> {
         }
         match body {
             Body::Notify(_) => request.mark(order.enter_letter()),
-            Body::Flush(..) => order.enter_native(),
-            Body::Operation(extent) if extent.path.method == Method::Native => order.enter_native(),
+            Body::Flush(..) => order.enter_native(1),
+            Body::Operation(extent) if extent.path.method == Method::Native => {
+                order.enter_native(1)
+            }
             _ => request.mark(order.enter_unordered()),
         }
         self.requeue(index);
@@ -134,6 +143,20 @@ impl<D, M> Peer<'_, '_, D, M> {
         self.endpoint.queues.ready_stages()
     }
 
+    /// Whether a ready queue whose [bit](Stage::bit) is not in `passed` has any request.
+    #[inline(always)]
+    pub fn has_ready_besides(&self, passed: u128) -> bool {
+        let queues = &self.endpoint.queues;
+        queues.backlogged() & !(passed as u64) != 0
+            || passed & Stage::Ready.bit() == 0 && !queues.of(self.lanes, Stage::Ready).is_empty()
+    }
+
+    /// See [`Queues::oldest_ready`](super::Queues::oldest_ready).
+    #[inline(always)]
+    pub fn oldest_ready(&self, passed: u128) -> Option<Stage> {
+        self.endpoint.queues.oldest_ready(self.requests, self.lanes, passed)
+    }
+
     #[inline(always)]
     pub fn first_in(&self, stage: Stage) -> Option<RequestIndex> {
         self.endpoint.queues.of(self.lanes, stage).first()
@@ -141,17 +164,21 @@ impl<D, M> Peer<'_, '_, D, M> {
 
     /// Notes that a piece of a ready operation has been posted, and what is left of that.
     #[inline]
-    pub fn note_posted(&mut self, index: RequestIndex, piece: &Extent, rest: Option<Extent>) {
+    pub fn note_posted(
+        &mut self,
+        index: RequestIndex,
+        piece: &Extent,
+        rest: Option<Extent>,
+        fills_device: bool,
+    ) {
         let body = match rest {
             Some(rest) => Body::Operation(rest),
-            None if piece.length > 0 && self.shared.route(piece.path).fills_device() => {
-                Body::DeviceGet(piece.path, Probes::NONE)
-            }
-            None => Body::Posted(0),
+            None if fills_device && piece.length > 0 => Body::DeviceGet(piece.path, Probes::NONE),
+            None => Body::Posted,
         };
         self.requests[index].advance(piece.path.method.units(), body);
         self.requests[index].mark(Flags::POSTED);
-        if let Body::Posted(_) = body {
+        if let Body::Posted = body {
             self.leave_queue(index);
         }
     }
@@ -165,10 +192,10 @@ impl<D, M> Peer<'_, '_, D, M> {
         }
         self.endpoint.queues.remove(self.requests, self.lanes, index);
         if self.requests[index].is_due() {
-            if stage != Stage::Parked {
-                self.endpoint.order.leave(self.requests[index].flags());
+            match stage {
+                Stage::Parked => self.endpoint.conclude(self.requests, index),
+                _ => self.endpoint.leave(self.requests, index),
             }
-            self.endpoint.conclude(self.requests, index);
         }
     }
 
@@ -196,9 +223,8 @@ impl<D, M> Peer<'_, '_, D, M> {
         }
         match unit.owner {
             Owner::Silent => self.endpoint.order.leave_native(1),
-            Owner::Request(index) if self.requests[index].release() => {
-                self.endpoint.order.leave(self.requests[index].flags());
-                self.endpoint.conclude(self.requests, index);
+            Owner::Operation(index) | Owner::Request(index) if self.requests[index].release() => {
+                self.endpoint.leave(self.requests, index);
             }
             Owner::Fence if unit.role != Role::Ask => self.endpoint.proofs.end_fence_probe(),
             _ => {}

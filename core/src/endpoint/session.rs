@@ -3,6 +3,7 @@
 use crate::error::Reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(crate) enum Session {
     /// This side calls, and must greet.
     Calling,

@@ -1,130 +1,336 @@
-//! Native pieces of one route and one epoch, on one lane. What they share is worked out once.
+//! Posting the native pieces of one route and one epoch on one lane.
 //!
 //! Single operations, long requests, batches, block lists and replays are all posted here.
 
 use super::{Hazard, Lane, Owner, Role, Unit};
-use crate::driver::{Driver, Mode, Posted, Queue, Refusal, Target, Work};
-use crate::region::{Extent, Kind, Route};
+use crate::driver::Transfer;
+use crate::driver::{Driver, Mode, Posted, Poster, Queue, Refusal, Run, Span, Taken, Target, Work};
+use crate::region::{Extent, Kind, Region, Route, Way};
 use crate::request::Stamp;
 
-/// A doorbell is rung after a piece of this length, so that each has a completion of its own, and
-/// the queue is refilled while the next ones are on the wire.
-const DOORBELL_BYTES: u64 = 64 << 10;
-/// It is also rung each time that this share of the lane's ring has been filled.
-const DOORBELLS_PER_RING: u32 = 4;
+/// A doorbell asks for one completion, and only a completion makes room for more work. So that the send
+/// queue is refilled before it drains, one is rung after so many bytes,
+pub(crate) const DOORBELL_BYTES: u64 = 64 << 10;
+/// and each time that this share of the lane's ring has been filled.
+pub(super) const DOORBELLS_PER_RING: u32 = 4;
 
-/// The longest pieces that an endpoint's lanes take.
+/// The longest pieces that a lane takes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cuts {
     pub inline_bytes: u32,
     pub piece_bytes: u32,
 }
 
-pub(crate) struct Burst<'b, 'a, Q, M> {
-    lane: &'b mut Lane<'a>,
-    queue: Q,
-    route: Route<'b, 'a, M>,
-    mode: Mode,
-    /// The first byte of the remote region.
-    far: Target,
-    /// The source of inline writes, if there may be any.
-    inline: Option<&'b M>,
-    cuts: Cuts,
-    writes_device: bool,
+impl Cuts {
+    pub const NONE: Self = Self { inline_bytes: 0, piece_bytes: 0 };
 }
 
-impl<'a> Lane<'a> {
-    /// Begins a burst of work that could overtake `hazard`. With [`Mode::MAY_FINISH`], the caller is
-    /// ready for pieces that finish at once.
-    #[cfg_attr(for_speed, inline(always))]
-    pub fn burst<'b, D: Driver<M>, M>(
-        &'b mut self,
-        rails: &'b mut [D],
-        route: Route<'b, 'a, M>,
-        cuts: Cuts,
-        hazard: Hazard,
-        mut mode: Mode,
-    ) -> Result<Burst<'b, 'a, D::Queue<'b>, M>, Refusal> {
-        let writes_device = route.writes_device();
-        if writes_device {
-            self.make_room_for_device(rails, route)?;
-            mode = mode.difference(Mode::MAY_FINISH);
-        }
-        if !matches!(hazard, Hazard::None) {
-            mode = mode.union(Mode::FENCED);
-        }
-        let inline = match (route.path().kind, route.region(), hazard) {
-            // Unless an earlier get may not have filled the bytes yet.
-            (Kind::Put, Some(region), Hazard::None | Hazard::Write) => region.inline_source(),
-            _ => None,
-        };
-        let (far, queue) = (route.target(self.rail, 0), self.queue(rails)?);
-        if route.needs_probe() {
-            self.is_dirty = true;
-        }
-        Ok(Burst { lane: self, queue, route, mode, far, inline, cuts, writes_device })
+flags! {
+    /// What sets a burst apart from most.
+    pub(crate) struct Manner: u8 {
+        /// Its work could overtake that from before a fence.
+        const FENCED = 1;
+        /// An earlier get may not have filled its source yet.
+        const NOT_INLINE = 1 << 1;
+        /// It writes a device's memory, and the lane has room to note that.
+        const WRITES_DEVICE = 1 << 2;
     }
 }
 
-impl<Q: Queue<M>, M> Burst<'_, '_, Q, M> {
-    /// Posts a piece of its route. One that is longer than the lane takes is refused as a fault.
-    #[cfg_attr(for_speed, inline(always))]
-    pub fn post(&mut self, piece: &Extent, stamp: Stamp, owner: Owner) -> Result<Posted, Refusal> {
-        let Self { lane, queue, route, mode, cuts, .. } = self;
-        let far = Target { address: self.far.address + piece.remote_offset, ..self.far };
-        let (offset, length) = (piece.local_offset, piece.length as u32);
-        let unit = Unit { length, ..Unit::piece(owner, Role::Native, stamp, piece) };
-        let (posted, bytes) = match (self.inline, piece.path.kind) {
-            (Some(memory), _) if piece.length <= cuts.inline_bytes.into() => {
-                let work = Work::WriteInline { memory, offset, length, to: far };
-                (lane.post(queue, work, *mode, &unit)?, piece.length)
-            }
-            (_, Kind::Put | Kind::Get) if piece.length > cuts.piece_bytes.into() => {
-                rare!();
-                return Err(Refusal::Fault);
-            }
-            (_, Kind::Put) => {
-                let work = Work::Write { from: route.span(lane.rail, offset, length), to: far };
-                (lane.post(queue, work, *mode, &unit)?, piece.length)
-            }
-            (_, Kind::Get) => {
-                let work = Work::Read { from: far, to: route.span(lane.rail, offset, length) };
-                let posted = lane.post(queue, work, *mode, &unit)?;
-                lane.hazards.note_read(lane.posted.tail());
-                (posted, piece.length)
-            }
-            (_, Kind::FetchAdd | Kind::CompareSwap) => {
-                let work = Work::Atomic { at: far, atomic: piece.update() };
-                let posted = lane.post(queue, work, *mode, &Unit { length: 8, ..unit })?;
-                lane.hazards.note_atomic(lane.posted.tail());
-                (posted, 8)
-            }
-        };
-        lane.traffic.count(bytes);
-        if let Posted::Finished(_) = posted {
-            lane.link.forgive();
-        } else if self.writes_device && bytes > 0 {
-            lane.note_device_write(*route, offset, piece.remote_offset);
-        }
-        Ok(posted)
-    }
-
-    /// Starts all that is posted on the lane.
-    #[cfg_attr(for_speed, inline(always))]
-    pub fn ring(&mut self) {
-        self.lane.is_unrung = false;
-        self.queue.ring();
-    }
-
-    /// Rings after a piece of `bytes` if that keeps the send queue from draining. A doorbell asks for
-    /// one completion, and only a completion makes room for more.
+impl Manner {
+    /// That of work which must not overtake `hazard`.
     #[inline(always)]
-    pub fn ring_if_due(&mut self, bytes: u64) {
-        let posted = &self.lane.posted;
-        let mask = posted.capacity().wrapping_sub(1) / DOORBELLS_PER_RING;
-        if posted.tail().0 & mask == 0 || bytes >= DOORBELL_BYTES {
+    pub const fn behind(hazard: Hazard) -> Self {
+        match hazard {
+            Hazard::None => Self::empty(),
+            Hazard::Write => Self::FENCED,
+            Hazard::Response => Self::FENCED.union(Self::NOT_INLINE),
+        }
+    }
+
+    #[inline(always)]
+    const fn mode(self, may_finish: bool) -> Mode {
+        let fence = if self.contains(Self::FENCED) { Mode::FENCED } else { Mode::empty() };
+        if may_finish && !self.contains(Self::WRITES_DEVICE) {
+            fence.union(Mode::MAY_FINISH)
+        } else {
+            fence
+        }
+    }
+}
+
+/// Whoever posts one piece, and keeps its books.
+pub(crate) trait Bookkeeper {
+    /// Whether the piece may finish as it is posted.
+    const MAY_FINISH: bool;
+    type Receipt;
+
+    /// It is pending. Says whose unit it is.
+    fn note_pending(self) -> (Self::Receipt, Stamp, Owner);
+
+    /// It has finished with this value.
+    fn note_finished(self, value: u64) -> Self::Receipt;
+}
+
+/// A piece of admitted work.
+impl Bookkeeper for (Stamp, Owner) {
+    const MAY_FINISH: bool = false;
+    type Receipt = ();
+
+    #[inline(always)]
+    fn note_pending(self) -> ((), Stamp, Owner) {
+        ((), self.0, self.1)
+    }
+
+    fn note_finished(self, _: u64) {
+        unreachable!("the driver was not allowed to finish it");
+    }
+}
+
+/// The pieces of one route that take one way. The last ones may be left for [`Lane::ring`] to start.
+pub(crate) struct Burst<'b, 'a, M> {
+    pub lane: &'b mut Lane<'a>,
+    pub route: Route<'b, 'a, M>,
+    pub way: &'b Way,
+    pub manner: Manner,
+}
+
+impl<M> Burst<'_, '_, M> {
+    /// Posts one piece, which starts at once if it `is_urgent`. One that is longer than the lane takes is
+    /// refused as a fault. An atomic has its operands in `ranges`, as an [`Extent`] has.
+    #[inline(always)]
+    pub fn post<B: Bookkeeper>(
+        self,
+        rails: &mut [impl Driver<M>],
+        ranges: Transfer,
+        is_urgent: bool,
+        bookkeeper: B,
+    ) -> Result<B::Receipt, Refusal> {
+        debug_assert_eq!(self.way.lane, self.lane.id);
+        if self.lane.posted.is_full() {
             rare!();
-            self.ring();
+            return Err(Refusal::Full);
+        }
+        let (rail, lane) = (&mut rails[usize::from(self.way.rail)], self.way.lane);
+        rail.lend_queue(lane, Piece { burst: self, ranges, is_urgent, bookkeeper })
+    }
+
+    /// The most pieces of the next run. There are none if the lane is full.
+    #[inline(always)]
+    pub fn room(&mut self) -> usize {
+        let until_doorbell = self.lane.units_per_doorbell.saturating_sub(self.lane.unrung).max(1);
+        self.lane.posted.room(until_doorbell).len()
+    }
+
+    /// Posts puts or gets for which there is [room](Self::room), of so many `bytes` in all, each no longer
+    /// than the lane takes. Those that are then pending must be [recorded](Self::record_run).
+    #[inline(always)]
+    pub fn post_run(
+        &mut self,
+        rails: &mut [impl Driver<M>],
+        (transfers, mut bytes): (&[Transfer], u64),
+        may_finish: bool,
+    ) -> Taken {
+        let Self { lane, route, way, manner } = self;
+        let (is_write, Span { address, key, .. }) =
+            (route.path().kind == Kind::Put, route.span(way.rail, 0, 0));
+        let inline = route
+            .region()
+            .filter(|_| is_write && !manner.contains(Manner::NOT_INLINE))
+            .and_then(Region::inline_source);
+        let inline = inline.map(|memory| (memory, way.inline_end));
+        let run = Run {
+            is_write,
+            local: Target { address, key },
+            remote: way.target(0),
+            inline,
+            transfers,
+        };
+        let mode = manner.mode(may_finish);
+        let rings = lane.is_doorbell_due(transfers.len() as u32, bytes);
+        let taken =
+            rails[usize::from(way.rail)].lend_queue(way.lane, Pieces { run: &run, mode, rings });
+
+        let count = taken.finished + taken.pending;
+        if let Some(refusal) = taken.refusal {
+            bytes = transfers[..count].iter().map(|transfer| transfer.length).sum();
+            lane.balk(refusal);
+        }
+        lane.count(is_write && count > 0, count as u64, bytes);
+        if taken.finished > 0 {
+            lane.link.forgive();
+        }
+        lane.unrung =
+            if rings && taken.pending > 0 { 0 } else { lane.unrung + taken.pending as u32 };
+        taken
+    }
+
+    /// Gives each pending piece of a run its unit. `owner` gets each with its item of `extras`.
+    #[inline(always)]
+    pub fn record_run<T>(
+        &mut self,
+        transfers: &[Transfer],
+        extras: impl Iterator<Item = T>,
+        mut owner: impl FnMut(&Transfer, T) -> (Stamp, Owner),
+    ) {
+        let (count, path) = (transfers.len() as u32, Some(self.route.path()));
+        let units = self.lane.posted.room(count).iter_mut();
+        for ((unit, transfer), extra) in units.zip(transfers).zip(extras) {
+            let (stamp, owner) = owner(transfer, extra);
+            let Transfer { local_offset, remote_offset, length } = *transfer;
+            let (role, length) = (Role::Native, length as u32);
+            *unit = Unit { owner, role, stamp, path, local_offset, remote_offset, length };
+        }
+        self.lane.posted.commit(count);
+        if count > 0 {
+            self.note_pending(count);
+        }
+    }
+
+    /// Notes what the lane's newest `count` units read and write.
+    #[inline(always)]
+    fn note_pending(&mut self, count: u32) {
+        let Self { lane, route, manner, .. } = self;
+        match route.path().kind {
+            Kind::Put => {}
+            Kind::Get => lane.hazards.note_read(lane.posted.tail()),
+            Kind::FetchAdd | Kind::CompareSwap => lane.hazards.note_atomic(lane.posted.tail()),
+        }
+        if manner.contains(Manner::WRITES_DEVICE) {
+            let (regions, remotes) = route.tables();
+            lane.note_device_writes(regions, remotes, count);
+        }
+    }
+}
+
+struct Piece<'b, 'a, M, B> {
+    burst: Burst<'b, 'a, M>,
+    ranges: Transfer,
+    is_urgent: bool,
+    bookkeeper: B,
+}
+
+impl<M, B: Bookkeeper> Poster<M> for Piece<'_, '_, M, B> {
+    type Output = Result<B::Receipt, Refusal>;
+
+    #[inline(always)]
+    fn post_to(self, queue: &mut impl Queue<M>) -> Self::Output {
+        let Self { mut burst, ranges, is_urgent, bookkeeper } = self;
+        let (route, way, piece) = (burst.route, burst.way, Extent::new(burst.route.path(), ranges));
+        let (mode, is_write) =
+            (burst.manner.mode(B::MAY_FINISH), !matches!(piece.path.kind, Kind::Get));
+        let (offset, length) = (ranges.local_offset, ranges.length as u32);
+        let (near, far) =
+            (|| route.span(way.rail, offset, length), || way.target(ranges.remote_offset));
+        let answer = if let (Kind::Put, Some(region)) = (piece.path.kind, route.region())
+            && ranges.length < way.inline_end.into()
+            && !burst.manner.contains(Manner::NOT_INLINE)
+            && let Some(memory) = region.inline_source()
+        {
+            queue.post(Work::WriteInline { memory, offset, length, to: far() }, mode)
+        } else {
+            match piece.path.kind {
+                Kind::Put | Kind::Get if ranges.length > way.piece_bytes.into() => {
+                    Err(Refusal::Fault)
+                }
+                Kind::Put => queue.post(Work::Write { from: near(), to: far() }, mode),
+                Kind::Get => queue.post(Work::Read { from: far(), to: near() }, mode),
+                _ => queue.post(Work::Atomic { at: far(), atomic: piece.update() }, mode),
+            }
+        };
+        match answer {
+            Ok(Posted::Pending) => {
+                let (receipt, stamp, owner) = bookkeeper.note_pending();
+                burst.lane.posted.push(Unit::piece(owner, Role::Native, stamp, &piece));
+                burst.lane.count(is_write, 1, piece.bytes());
+                burst.note_pending(1);
+                if is_urgent {
+                    queue.ring();
+                } else if burst.lane.is_doorbell_due(1, piece.bytes()) {
+                    rare!();
+                    burst.lane.unrung = 0;
+                    queue.ring();
+                } else {
+                    burst.lane.unrung += 1;
+                }
+                Ok(receipt)
+            }
+            Ok(Posted::Finished(value)) => {
+                burst.lane.count(is_write, 1, piece.bytes());
+                burst.lane.link.forgive();
+                Ok(bookkeeper.note_finished(value))
+            }
+            Err(refusal) => Err(burst.lane.balk(refusal)),
+        }
+    }
+
+    #[inline(always)]
+    fn refuse(self) -> Self::Output {
+        Err(self.burst.lane.balk(Refusal::Full))
+    }
+}
+
+struct Pieces<'r, M> {
+    run: &'r Run<'r, M>,
+    mode: Mode,
+    rings: bool,
+}
+
+impl<M> Poster<M> for Pieces<'_, M> {
+    type Output = Taken;
+
+    #[inline(always)]
+    fn post_to(self, queue: &mut impl Queue<M>) -> Taken {
+        let taken = queue.post_run(self.run, self.mode);
+        if self.rings && taken.pending > 0 {
+            queue.ring();
+        }
+        taken
+    }
+
+    #[inline(always)]
+    fn refuse(self) -> Taken {
+        Taken { refusal: Some(Refusal::Full), ..Taken::default() }
+    }
+}
+
+impl Lane<'_> {
+    /// The way to the region that starts at `far`.
+    #[inline(always)]
+    pub const fn way(&self, Target { address, key }: Target) -> Way {
+        let (Cuts { inline_bytes, piece_bytes }, lane, rail) = (self.cuts, self.id, self.rail);
+        Way { address, key, inline_end: inline_bytes.saturating_add(1), piece_bytes, lane, rail }
+    }
+
+    /// Gets ready for a burst of any route's work, which could overtake `hazard`.
+    #[inline(always)]
+    pub fn prepare<M>(
+        &mut self,
+        rails: &mut [impl Driver<M>],
+        route: Route<M>,
+        hazard: Hazard,
+    ) -> Result<(Way, Manner), Refusal> {
+        let mut manner = Manner::behind(hazard);
+        if route.writes_device() {
+            let (regions, remotes) = route.tables();
+            self.make_room_for_device(rails, regions, remotes, route.path())?;
+            manner |= Manner::WRITES_DEVICE;
+        }
+        Ok((self.way(route.target(self.rail, 0)), manner))
+    }
+
+    /// Whether a doorbell should follow `more` units, of which the last have so many `bytes`.
+    #[inline(always)]
+    pub const fn is_doorbell_due(&self, more: u32, bytes: u64) -> bool {
+        self.unrung + more >= self.units_per_doorbell || bytes >= DOORBELL_BYTES
+    }
+
+    /// Counts pieces that the driver has taken.
+    #[inline(always)]
+    const fn count(&mut self, has_written: bool, pieces: u64, bytes: u64) {
+        self.traffic.count(pieces, bytes);
+        if has_written {
+            self.is_dirty = true;
         }
     }
 }

@@ -10,10 +10,10 @@ pub(crate) mod table;
 mod unit;
 mod units;
 
-pub(crate) use burst::{Burst, Cuts};
+pub(crate) use burst::{Bookkeeper, Burst, Cuts, DOORBELL_BYTES, Manner};
 pub(crate) use hazards::{Class, Hazard};
 pub(crate) use link::{Duty, Link, Trouble};
-pub(crate) use unit::{Identity, Owner, Role, Unit};
+pub(crate) use unit::{Identity, Owner, Role, Tasks, Unit};
 pub(crate) use units::Units;
 
 use crate::collections::{List, Sequence};
@@ -30,6 +30,9 @@ pub(crate) struct Lane<'a> {
     owner: Option<EndpointIndex>,
     rail: u16,
     peer_rail: u16,
+    cuts: Cuts,
+    /// The most native units that share a doorbell.
+    units_per_doorbell: u32,
     /// The driver's unfinished work, unit for unit.
     pub posted: Units<'a>,
     /// Software work that the peer has not acknowledged.
@@ -43,8 +46,8 @@ pub(crate) struct Lane<'a> {
     hazards: Hazards,
     /// Whether it has carried writes since its last probe, which the peer may not see yet.
     is_dirty: bool,
-    /// Whether it has work for which the doorbell has not been rung.
-    is_unrung: bool,
+    /// How many units wait for a doorbell, or a few more.
+    unrung: u32,
     /// Whether the driver has refused work while it had none, so that no event will tell of room.
     is_balking: bool,
     /// The oldest unfinished unit at the last tick, and for how many ticks it has been that.
@@ -68,6 +71,8 @@ impl<'a> Lane<'a> {
             owner: None,
             rail: 0,
             peer_rail: 0,
+            cuts: Cuts::NONE,
+            units_per_doorbell: (posted.len() as u32).div_ceil(burst::DOORBELLS_PER_RING),
             posted: Units::new(posted, start),
             awaited: Units::new(awaited, start),
             ready: List::EMPTY,
@@ -77,7 +82,7 @@ impl<'a> Lane<'a> {
             device_writes: DeviceWrites::new(),
             hazards: Hazards::new(start),
             is_dirty: false,
-            is_unrung: false,
+            unrung: 0,
             is_balking: false,
             oldest: start,
             still_ticks: 0,
@@ -130,6 +135,10 @@ impl<'a> Lane<'a> {
         (self.rail, self.peer_rail, self.link) = (rail, peer_rail, Link::new());
     }
 
+    pub const fn set_cuts(&mut self, cuts: Cuts) {
+        self.cuts = cuts;
+    }
+
     /// Has it probed for a write outside a burst, or in the place of a lane that was retired.
     pub const fn note_write(&mut self) {
         self.is_dirty = true;
@@ -163,6 +172,6 @@ impl<'a> Lane<'a> {
     pub fn reset(&mut self) {
         debug_assert!(!self.is_busy() && self.meter.load_bytes() == 0);
         (self.hazards, self.meter) = (Hazards::new(self.posted.tail()), Meter::NEW);
-        (self.device_writes, self.is_dirty, self.is_unrung) = (DeviceWrites::new(), false, false);
+        (self.device_writes, self.is_dirty, self.unrung) = (DeviceWrites::new(), false, 0);
     }
 }

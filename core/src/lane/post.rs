@@ -1,55 +1,70 @@
-//! Handing units to the driver.
+//! Posting the units that are no part of a [burst](super::Burst): messages, probes and staged pieces.
 
 use super::{Lane, Role, Unit};
-use crate::driver::{Driver, HEADER_BYTES_MAX, Mode, Payload, Posted, Queue, Refusal, Work};
-use crate::region::Route;
+use crate::driver::{
+    Driver, HEADER_BYTES_MAX, Mode, Payload, Posted, Poster, Queue, Refusal, Work,
+};
+use crate::region::{Path, Regions, Remotes, Route};
 use crate::wire::Header;
 
-impl Lane<'_> {
-    /// The driver's send queue.
+struct Post<'w, M>(Work<'w, M>, Mode);
+
+impl<M> Poster<M> for Post<'_, M> {
+    type Output = Result<Posted, Refusal>;
+
     #[inline(always)]
-    pub(super) fn queue<'r, D: Driver<M>, M>(
-        &mut self,
-        rails: &'r mut [D],
-    ) -> Result<D::Queue<'r>, Refusal> {
-        match rails[usize::from(self.rail)].queue(self.id) {
-            Some(queue) => Ok(queue),
-            None => Err(self.balk(Refusal::Full)),
-        }
+    fn post_to(self, queue: &mut impl Queue<M>) -> Self::Output {
+        queue.post(self.0, self.1)
     }
 
-    /// Hands a unit to the driver, and records it unless it has finished at once. All work comes here.
+    #[inline(always)]
+    fn refuse(self) -> Self::Output {
+        Err(Refusal::Full)
+    }
+}
+
+struct Doorbell;
+
+impl<M> Poster<M> for Doorbell {
+    type Output = ();
+
+    #[inline(always)]
+    fn post_to(self, queue: &mut impl Queue<M>) {
+        queue.ring();
+    }
+
+    #[inline(always)]
+    fn refuse(self) {}
+}
+
+impl Lane<'_> {
+    /// Hands a unit to the driver, and records it unless it has finished at once.
     #[cfg_attr(for_speed, inline(always))]
     #[cfg_attr(not(for_speed), inline(never))]
-    pub(super) fn post<M>(
+    fn post<M>(
         &mut self,
-        queue: &mut impl Queue<M>,
+        rails: &mut [impl Driver<M>],
         work: Work<'_, M>,
         mode: Mode,
         unit: &Unit,
     ) -> Result<Posted, Refusal> {
         if self.posted.is_full() {
-            rare!();
             return Err(Refusal::Full);
         }
-        let mode = if self.posted.is_vacant() { mode } else { mode.difference(Mode::MAY_FINISH) };
-        match queue.post(work, mode) {
+        match rails[usize::from(self.rail)].lend_queue(self.id, Post(work, mode)) {
             Ok(Posted::Pending) => {
                 self.posted.push(*unit);
-                self.is_unrung = true;
+                self.unrung += 1;
                 Ok(Posted::Pending)
             }
-            Ok(finished) => {
-                debug_assert!(mode.contains(Mode::MAY_FINISH));
-                Ok(finished)
-            }
+            Ok(finished) => Ok(finished),
             Err(refusal) => Err(self.balk(refusal)),
         }
     }
 
     #[cold]
     #[inline(always)]
-    const fn balk(&mut self, refusal: Refusal) -> Refusal {
+    pub(super) const fn balk(&mut self, refusal: Refusal) -> Refusal {
         self.is_balking = self.posted.is_empty();
         refusal
     }
@@ -62,8 +77,7 @@ impl Lane<'_> {
         work: Work<'_, M>,
         unit: &Unit,
     ) -> Result<(), Refusal> {
-        let mut queue = self.queue(rails)?;
-        self.post(&mut queue, work, Mode::empty(), unit).map(drop)
+        self.post(rails, work, Mode::empty(), unit).map(drop)
     }
 
     pub fn send<M>(
@@ -74,9 +88,9 @@ impl Lane<'_> {
         mode: Mode,
         unit: &Unit,
     ) -> Result<(), Refusal> {
-        let (mut queue, mut buffer) = (self.queue(rails)?, [0; HEADER_BYTES_MAX]);
+        let mut buffer = [0; HEADER_BYTES_MAX];
         let work = Work::Send { header: header.encode(&mut buffer), payload };
-        self.post(&mut queue, work, mode, unit).map(drop)
+        self.post(rails, work, mode, unit).map(drop)
     }
 
     /// Posts a message that has no payload and no owner.
@@ -117,8 +131,7 @@ impl Lane<'_> {
         while !self.device_writes.is_empty() {
             self.probe_device(rails)?;
         }
-        let mut queue = self.queue(rails)?;
-        let posted = self.post(&mut queue, Work::Probe, Mode::MAY_FINISH, unit)?;
+        let posted = self.post(rails, Work::Probe, Mode::MAY_FINISH, unit)?;
         self.is_dirty = false;
         Ok(posted)
     }
@@ -141,24 +154,30 @@ impl Lane<'_> {
     /// since lost units may fill the ring.
     #[cold]
     pub fn probe_link<M>(&mut self, rails: &mut [impl Driver<M>]) -> Result<(), Refusal> {
-        let mut queue = self.queue(rails)?;
-        queue.post(Work::Probe, Mode::empty())?;
-        queue.ring();
-        Ok(())
+        let rail = &mut rails[usize::from(self.rail)];
+        let answer = rail.lend_queue(self.id, Post(Work::Probe, Mode::empty()));
+        self.unrung += u32::from(answer.is_ok());
+        self.ring(rails);
+        answer.map(drop).map_err(|refusal| self.balk(refusal))
     }
 
     /// Makes room for noting the device that a route writes, by reading another one early.
     #[cold]
+    #[inline(never)]
     pub fn make_room_for_device<M>(
         &mut self,
         rails: &mut [impl Driver<M>],
-        route: Route<M>,
+        regions: &Regions<M>,
+        remotes: &Remotes,
+        path: Path,
     ) -> Result<(), Refusal> {
-        let has_room = self.device_writes.has_room_for(route.device_byte(self.rail, 0, 0));
+        let byte = Route::of(regions, remotes, path).device_byte(self.rail, 0, 0);
+        let has_room = self.device_writes.has_room_for(byte);
         if has_room { Ok(()) } else { self.probe_device(rails) }
     }
 
     #[cold]
+    #[inline(never)]
     fn probe_device<M>(&mut self, rails: &mut [impl Driver<M>]) -> Result<(), Refusal> {
         let Some(byte) = self.device_writes.newest() else { return Ok(()) };
         self.post_one(rails, Work::DeviceProbe(byte), &Unit::UNOWNED).or(Err(Refusal::Full))?;
@@ -166,18 +185,29 @@ impl Lane<'_> {
         Ok(())
     }
 
-    /// Notes the device that a piece has written at these offsets, for which there is room.
+    /// Notes the device that its newest `count` units write, which are of one route. There is room for that.
     #[cold]
-    pub fn note_device_write<M>(&mut self, route: Route<M>, local_offset: u64, remote_offset: u64) {
-        self.device_writes.note(route.device_byte(self.rail, local_offset, remote_offset));
+    #[inline(never)]
+    pub fn note_device_writes<M>(&mut self, regions: &Regions<M>, remotes: &Remotes, count: u32) {
+        let places = (0..self.posted.len()).rev().take(count as usize);
+        let mut pieces = places.filter_map(|place| self.posted.get(place)?.extent());
+        if let Some(last) = pieces.find(|piece| piece.bytes() > 0) {
+            let route = Route::of(regions, remotes, last.path);
+            self.device_writes.note(route.device_byte(
+                self.rail,
+                last.local_offset,
+                last.remote_offset,
+            ));
+            self.is_dirty = true;
+        }
     }
 
-    /// Starts what has been posted. Returns whether that was anything.
-    #[inline]
+    /// Starts what has been posted. Returns whether that may have been anything.
+    #[cfg_attr(for_speed, inline(always))]
     pub fn ring<M>(&mut self, rails: &mut [impl Driver<M>]) -> bool {
-        let is_unrung = core::mem::take(&mut self.is_unrung);
-        if is_unrung && let Some(mut queue) = rails[usize::from(self.rail)].queue(self.id) {
-            queue.ring();
+        let is_unrung = core::mem::take(&mut self.unrung) > 0;
+        if is_unrung {
+            rails[usize::from(self.rail)].lend_queue(self.id, Doorbell);
         }
         is_unrung
     }

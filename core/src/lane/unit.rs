@@ -7,13 +7,15 @@ use crate::request::{Requests, Stamp};
 
 /// Who waits for a unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
+#[repr(u32)]
 pub(crate) enum Owner {
     /// Only the endpoint: it is a silent operation, and has no other record.
     Silent,
+    /// An operation with a completion, of which it is the one native piece.
+    Operation(RequestIndex),
+    /// Any other request.
     Request(RequestIndex),
-    /// So many tasks in a row, from this one.
-    Tasks(u16, TaskIndex),
+    Tasks(Tasks),
     /// The seal of a batch.
     Seal(BatchIndex),
     /// A fence or a close.
@@ -21,6 +23,40 @@ pub(crate) enum Owner {
     /// The peer's rendezvous with this number.
     Peer(Sequence),
     Nobody,
+}
+
+/// The tasks in a row that share a slice. They take half a word, so that an owner has no padding to copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tasks(u32);
+
+impl Tasks {
+    /// A worker has few enough tasks for the number of one to fit.
+    const FIRST_BITS: u32 = 20;
+
+    #[inline(always)]
+    pub const fn new(first: TaskIndex, count: u16) -> Self {
+        Self(first.0 | (count as u32 - 1) << Self::FIRST_BITS)
+    }
+
+    #[inline(always)]
+    pub const fn first(self) -> TaskIndex {
+        TaskIndex(self.0 % (1 << Self::FIRST_BITS))
+    }
+
+    #[inline(always)]
+    pub const fn count(self) -> u32 {
+        (self.0 >> Self::FIRST_BITS) + 1
+    }
+}
+
+impl Owner {
+    #[inline(always)]
+    pub const fn request(self) -> Option<RequestIndex> {
+        match self {
+            Self::Operation(index) | Self::Request(index) => Some(index),
+            _ => None,
+        }
+    }
 }
 
 /// What a unit does for its owner.
@@ -104,7 +140,7 @@ impl Unit {
     /// Records the value that it has found, if it is an atomic with a request.
     #[inline]
     pub fn note_fetched(&self, requests: &mut Requests, value: u64) {
-        if let (Owner::Request(index), true) = (self.owner, self.is_atomic()) {
+        if let (Some(index), true) = (self.owner.request(), self.is_atomic()) {
             requests[index].set_fetched(value);
         }
     }

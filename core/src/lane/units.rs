@@ -17,7 +17,6 @@ impl<'a> Units<'a> {
         Self { ring: Ring::new(units, start), lost: 0 }
     }
 
-    #[inline(always)]
     pub const fn capacity(&self) -> u32 {
         self.ring.capacity()
     }
@@ -30,12 +29,6 @@ impl<'a> Units<'a> {
     #[inline(always)]
     pub const fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    /// Whether it holds nothing, not even lost units.
-    #[inline(always)]
-    pub const fn is_vacant(&self) -> bool {
-        self.ring.is_empty()
     }
 
     #[inline(always)]
@@ -84,6 +77,17 @@ impl<'a> Units<'a> {
     #[inline(always)]
     pub(super) fn push(&mut self, unit: Unit) {
         self.ring.push(unit);
+    }
+
+    /// See [`Ring::room`].
+    #[inline(always)]
+    pub(super) fn room(&mut self, count: u32) -> &mut [Unit] {
+        self.ring.room(count)
+    }
+
+    #[inline(always)]
+    pub(super) const fn commit(&mut self, count: u32) {
+        self.ring.commit(count);
     }
 
     /// Drops the oldest `count`.

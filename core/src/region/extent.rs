@@ -1,5 +1,6 @@
 //! An operation, or a piece of one, once it has been checked.
 
+use crate::driver::Transfer;
 use crate::index::{RegionIndex, RemoteIndex};
 use crate::memory::Atomic;
 
@@ -40,7 +41,7 @@ impl Method {
 }
 
 /// What a [route](super::Route) is found again by. It is one word, so that it is copied as one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 #[repr(C, align(8))]
 pub(crate) struct Path {
     pub remote: RemoteIndex,
@@ -48,6 +49,16 @@ pub(crate) struct Path {
     pub local: RegionIndex,
     pub kind: Kind,
     pub method: Method,
+}
+
+impl PartialEq for Path {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        const fn word(Path { remote, local, kind, method }: Path) -> u64 {
+            remote.0 as u64 | (local.0 as u64) << 32 | (kind as u64) << 48 | (method as u64) << 56
+        }
+        word(*self) == word(*other)
+    }
 }
 
 impl Path {
@@ -72,6 +83,20 @@ impl Extent {
         let path = Path { remote, local, kind: Kind::Get, method: Method::Native };
         Self { local_offset: 0, remote_offset: 0, length: 0, path }
     };
+
+    #[inline(always)]
+    pub const fn new(
+        path: Path,
+        Transfer { local_offset, remote_offset, length }: Transfer,
+    ) -> Self {
+        Self { local_offset, remote_offset, length, path }
+    }
+
+    #[inline(always)]
+    pub const fn ranges(&self) -> Transfer {
+        let Self { local_offset, remote_offset, length, .. } = *self;
+        Transfer { local_offset, remote_offset, length }
+    }
 
     /// The update of an atomic.
     #[inline(always)]
@@ -106,14 +131,5 @@ impl Extent {
             length: self.length - bytes,
             path: self.path,
         }
-    }
-
-    /// Whether `next` goes on where this transfer ends, in both memories.
-    #[inline(always)]
-    pub fn leads_to(&self, next: &Self) -> bool {
-        let way = |path: Path| (path.kind, path.local, path.remote);
-        self.local_offset + self.length == next.local_offset
-            && self.remote_offset + self.length == next.remote_offset
-            && way(self.path) == way(next.path)
     }
 }

@@ -73,6 +73,8 @@ pub(crate) struct Region<M> {
     mapped: RailSet,
     /// The rails that its transfers avoid while others work.
     pub far: RailSet,
+    /// The rails with a local key, unless it avoids any.
+    plain: RailSet,
     /// Whether it has been cut into bounce buffers that are in service.
     pub holds_buffers: bool,
     secret: u64,
@@ -89,6 +91,7 @@ impl<M> Region<M> {
             remote: RailSet::EMPTY,
             mapped: RailSet::EMPTY,
             far: RailSet::EMPTY,
+            plain: RailSet::EMPTY,
             holds_buffers: false,
             secret: 0,
         })
@@ -108,6 +111,12 @@ impl<M> Region<M> {
     #[inline(always)]
     pub const fn is_keyed_on(&self, rails: RailSet) -> bool {
         self.local.covers(rails)
+    }
+
+    /// The same, if it also avoids no rail.
+    #[inline(always)]
+    pub const fn is_plain_on(&self, rails: RailSet) -> bool {
+        self.plain.covers(rails)
     }
 
     /// Whether peers' native work that arrives on each of `rails` can name it.
@@ -167,7 +176,9 @@ impl<'a, M> Regions<'a, M> {
     }
 
     pub fn set_far(&mut self, index: RegionIndex, far: RailSet) {
-        self.pool[index].far = far;
+        let region = &mut self.pool[index];
+        (region.far, region.plain) =
+            (far, if far.is_empty() { region.local } else { RailSet::EMPTY });
     }
 
     pub fn set_holds_buffers(&mut self, index: RegionIndex, holds_buffers: bool) {
@@ -258,6 +269,7 @@ impl<'a, M> Regions<'a, M> {
             remote,
             mapped,
             far: RailSet::EMPTY,
+            plain: local,
             holds_buffers: false,
             secret,
         };

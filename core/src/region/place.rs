@@ -44,12 +44,17 @@ impl Place {
     }
 }
 
+/// Whether two ranges of `length` bytes that start so far apart do not even touch, or are empty.
+#[inline(always)]
+pub(super) const fn are_apart(distance: u64, length: u64) -> bool {
+    distance.wrapping_add(length) >= length.wrapping_mul(2)
+}
+
 /// Whether a copy between two ranges of `length` bytes that start so far apart would write bytes that
 /// it has yet to read. One of a range onto itself changes nothing, and so would not.
 #[inline(always)]
 pub(super) const fn overlaps(distance: u64, length: u64) -> bool {
-    // One comparison settles it for ranges that do not even touch.
-    if distance.wrapping_add(length) >= length.wrapping_mul(2) {
+    if are_apart(distance, length) {
         return false;
     }
     rare!();

@@ -3,6 +3,7 @@
 use super::facts::{RegionInfo, Ticket};
 use super::place::Place;
 use super::rails::RailSet;
+use super::way::Way;
 use crate::collections::{Handle, Pool, Slot, SlotIndex};
 use crate::error::{Error, Object, Resource};
 use crate::id::RemoteId;
@@ -23,6 +24,10 @@ pub(crate) struct Import {
     pub is_native: bool,
     /// The lanes that can do its atomics natively, as a mask of their ordinals.
     pub atomic_lanes: u64,
+    /// Whether those are all lanes.
+    pub has_atomics_everywhere: bool,
+    /// That to it on the endpoint's first lane. There is none unless it is native and not relaxed, and no rail is far.
+    pub way: Way,
 }
 
 impl Import {
@@ -51,6 +56,8 @@ impl Import {
             far: RailSet::EMPTY,
             is_native: false,
             atomic_lanes: 0,
+            has_atomics_everywhere: false,
+            way: Way::NONE,
         }
     }
 }
@@ -92,7 +99,8 @@ impl<'a> Remotes<'a> {
     ) -> Result<RemoteId, Error> {
         let row = self.pool.next_index().place() * self.rails;
         let (handle, slot) = self.pool.claim().ok_or(Error::Full(Resource::Remotes))?;
-        *slot = import;
+        let is_plain = import.is_native && import.far.is_empty() && !import.info.is_relaxed();
+        *slot = Import { way: if is_plain { import.way } else { Way::NONE }, ..import };
         for (rail, key) in keys {
             self.keys[row + usize::from(rail)] = key;
         }

@@ -1,12 +1,14 @@
 //! The way between a local and a remote region. This is the one place where the application's
 //! handles and ranges become checked ones.
 
+use super::bounds::Bounds;
 use super::extent::{Extent, Kind, Method, Path};
-use super::facts::{Traits, end_within};
+use super::facts::Traits;
 use super::local::{Region, Regions};
-use super::place::overlaps;
 use super::rails::RailSet;
 use super::remote::{Import, Remotes};
+use super::way::Way;
+use crate::driver::Transfer;
 use crate::driver::{DeviceByte, Span, Target};
 use crate::error::{Error, Object};
 use crate::id::{RegionId, RemoteId};
@@ -21,10 +23,6 @@ pub(crate) struct Route<'r, 'a, M> {
     /// An atomic has none.
     region: Option<&'r Region<M>>,
     import: &'r Import,
-    local_bytes: u64,
-    remote_bytes: u64,
-    /// How far the local region starts past the remote one, if they are the same memory.
-    distance: u64,
     regions: &'r Regions<'a, M>,
     remotes: &'r Remotes<'a>,
 }
@@ -56,7 +54,7 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
         let (remote, import) = remotes.look_up(remote)?;
         check_right(import, if matches!(kind, Kind::Put) { Rights::WRITE } else { Rights::READ })?;
         let path = Path { remote, local, kind, method: Method::Native };
-        Ok(Self::new(regions, remotes, path, Some(region), import))
+        Ok(Self { path, region: Some(region), import, regions, remotes })
     }
 
     /// Checks the ranges of one put or get.
@@ -67,17 +65,17 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
         remote_offset: u64,
         length: u64,
     ) -> Result<Extent, Error> {
-        end_within(Object::Region, self.local_bytes, local_offset, length)?;
-        end_within(Object::Remote, self.remote_bytes, remote_offset, length)?;
-        let extent = Extent { local_offset, remote_offset, length, path: self.path };
-        if self.overlaps(&extent) { Err(Error::Overlap) } else { Ok(extent) }
+        let ranges = Transfer { local_offset, remote_offset, length };
+        self.bounds().check(ranges).map(|()| Extent::new(self.path, ranges))
     }
 
-    /// Whether a transfer would write bytes that it has yet to read.
     #[inline(always)]
-    pub const fn overlaps(&self, extent: &Extent) -> bool {
-        let distance = self.distance.wrapping_add(extent.local_offset);
-        overlaps(distance.wrapping_sub(extent.remote_offset), extent.length)
+    pub const fn bounds(&self) -> Bounds {
+        let (local_bytes, distance) = match self.region {
+            Some(region) => (region.info.length, region.place.distance(0, self.import.place, 0)),
+            None => (0, 0),
+        };
+        Bounds::new(local_bytes, self.import.info.length, distance)
     }
 
     /// Checks the handle, right, range and alignment of an atomic.
@@ -101,30 +99,14 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
         };
         let path = Path { remote, local: RegionIndex(0), kind, method: Method::Native };
         let extent = Extent { local_offset, remote_offset: offset, length, path };
-        Ok((Self::new(regions, remotes, path, None, import), extent))
+        Ok((Self { path, region: None, import, regions, remotes }, extent))
     }
 
     /// The route of work that was checked before, and that has kept its regions in use.
     #[cfg_attr(for_speed, inline(always))]
     pub fn of(regions: &'r Regions<'a, M>, remotes: &'r Remotes<'a>, path: Path) -> Self {
         let region = if path.kind.is_atomic() { None } else { Some(regions.get(path.local)) };
-        Self::new(regions, remotes, path, region, remotes.get(path.remote))
-    }
-
-    #[inline(always)]
-    fn new(
-        regions: &'r Regions<'a, M>,
-        remotes: &'r Remotes<'a>,
-        path: Path,
-        region: Option<&'r Region<M>>,
-        import: &'r Import,
-    ) -> Self {
-        let (local_bytes, distance) = match region {
-            Some(region) => (region.info.length, region.place.distance(0, import.place, 0)),
-            None => (0, 0),
-        };
-        let remote_bytes = import.info.length;
-        Self { path, region, import, local_bytes, remote_bytes, distance, regions, remotes }
+        Self { path, region, import: remotes.get(path.remote), regions, remotes }
     }
 }
 
@@ -149,6 +131,30 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
     #[inline(always)]
     pub const fn regions(&self) -> &'r Regions<'a, M> {
         self.regions
+    }
+
+    /// What [finds](Self::of) it again, with its path.
+    #[inline(always)]
+    pub const fn tables(&self) -> (&'r Regions<'a, M>, &'r Remotes<'a>) {
+        (self.regions, self.remotes)
+    }
+
+    /// The way that its import keeps, unless its work is not native, is relaxed, or suits some lanes better
+    /// than others. Then there is none, or it [leads nowhere](Way::NONE).
+    #[inline(always)]
+    pub const fn plain_way(&self) -> Option<&'r Way> {
+        let is_plain = match (self.region, self.path.kind) {
+            (Some(region), Kind::Get) if region.info.is_relaxed() => false,
+            (Some(region), _) => region.is_plain_on(self.import.rails),
+            (None, _) => self.import.has_atomics_everywhere,
+        };
+        if is_plain { Some(&self.import.way) } else { None }
+    }
+
+    /// Whether there is such a way.
+    #[inline(always)]
+    pub const fn is_plain(&self) -> bool {
+        matches!(self.plain_way(), Some(way) if way.lane.0 != Way::NONE.lane.0)
     }
 
     /// Whether the drivers can do its work with no help.

@@ -1,6 +1,6 @@
 //! The slots of requests, and the queue of completions.
 
-use super::record::{Body, Flags, Request, Stage, Stamp};
+use super::record::{Body, Flags, Request, Stage};
 use crate::HAS_BATCHES;
 use crate::collections::{Handle, List, Pool};
 use crate::config::FLUSH_SLOTS;
@@ -75,6 +75,12 @@ impl<'a> Requests<'a> {
         Ok(self.pool.next_index())
     }
 
+    /// How many there is room for.
+    #[inline(always)]
+    pub const fn spare(&self, reserve: Reserve) -> u32 {
+        self.pool.free().saturating_sub(reserve as u32)
+    }
+
     #[inline(always)]
     pub fn find(&self, id: RequestId) -> Result<RequestIndex, Error> {
         self.pool.find(id.0).ok_or(Error::Stale(Object::Request))
@@ -96,10 +102,20 @@ impl<'a> Requests<'a> {
 
     /// The same, for an operation that a lane has taken as one unit.
     #[inline(always)]
-    pub fn insert_in_flight(&mut self, endpoint: EndpointIndex, stamp: Stamp) -> RequestId {
+    pub fn insert_in_flight(&mut self, endpoint: EndpointIndex) -> (RequestId, RequestIndex) {
         let (id, slot) = self.claim();
-        slot.begin_in_flight(endpoint, stamp);
-        id
+        slot.begin_in_flight(endpoint);
+        (id, RequestIndex(id.0.index()))
+    }
+
+    /// Lets `act` do that for so many in a row.
+    #[inline(always)]
+    pub fn insert_many(&mut self, count: u32, act: impl FnOnce(&mut Requests)) {
+        let mut view =
+            Requests { pool: self.pool.view(), ended: List::EMPTY, anchors: self.anchors };
+        act(&mut view);
+        let stamp = view.stamp();
+        self.pool.follow(count, stamp);
     }
 
     /// The same, for one that has succeeded already.
@@ -128,6 +144,12 @@ impl<'a> Requests<'a> {
         } else {
             self.ended.push(&mut self.pool, index);
         }
+    }
+
+    /// Queues the completions of operations whose one unit has finished.
+    #[inline(always)]
+    pub fn end_in_flight(&mut self, first: RequestIndex, rest: impl Iterator<Item = RequestIndex>) {
+        self.ended.extend(&mut self.pool, first, rest, Request::end_in_flight);
     }
 
     /// Marks the failures of an endpoint whose completions have not been taken as acknowledged.

@@ -38,8 +38,10 @@ impl Probes {
 pub(crate) enum Body {
     /// The rest of an operation.
     Operation(Extent),
-    /// Nothing of an operation. The value is what an atomic found, once it has.
-    Posted(u64),
+    /// Nothing of an operation.
+    Posted,
+    /// The same, for one that has found this value.
+    Fetched(u64),
     /// The probes behind a get into device memory.
     DeviceGet(Path, Probes),
     /// The notification with this number.
@@ -71,6 +73,14 @@ pub(crate) enum Stage {
     Ended,
 }
 
+impl Stage {
+    /// Its bit in a set of ready queues.
+    #[inline(always)]
+    pub const fn bit(self) -> u128 {
+        if let Self::ReadyFor(ordinal) = self { 1 << ordinal } else { 1 << u64::BITS }
+    }
+}
+
 flags! {
     pub(crate) struct Flags: u8 {
         /// It gets no completion.
@@ -96,12 +106,12 @@ pub(crate) struct Request {
     links: Links,
     stamp: Stamp,
     body: Body,
-    endpoint: EndpointIndex,
     /// Its units that lanes have, or have lost and will post again.
     units: u16,
-    stage: Stage,
     flags: Flags,
     failure: Option<Failure>,
+    stage: Stage,
+    endpoint: EndpointIndex,
 }
 
 static_assertions::assert_eq_size!(Slot<Request>, [u8; 64]);
@@ -117,18 +127,32 @@ impl Request {
         Self { links, stamp, body, endpoint, units: 0, stage, flags, failure: None }
     }
 
-    /// Makes a slot the request of an operation that a lane has taken as one unit.
+    /// Makes a slot the request of an operation that a lane has taken as one unit. Only that has its stamp,
+    /// until the request [needs](Self::set_stamp) it.
     #[inline(always)]
-    pub(super) const fn begin_in_flight(&mut self, endpoint: EndpointIndex, stamp: Stamp) {
-        (self.stamp, self.body, self.endpoint) = (stamp, Body::Posted(0), endpoint);
+    pub(super) const fn begin_in_flight(&mut self, endpoint: EndpointIndex) {
+        (self.body, self.endpoint) = (Body::Posted, endpoint);
         (self.units, self.stage) = (1, Stage::InFlight);
         (self.flags, self.failure) = (Flags::POSTED, None);
+    }
+
+    /// Gives it the stamp of its unit, before it fails or its cancel is acknowledged.
+    pub const fn set_stamp(&mut self, stamp: Stamp) {
+        self.stamp = stamp;
+    }
+
+    /// Ends such a request, whose unit has finished.
+    #[inline(always)]
+    pub(super) fn end_in_flight(&mut self) {
+        debug_assert!(self.stage == Stage::InFlight && self.units == 1);
+        debug_assert!(!self.flags.intersects(Flags::SILENT | Flags::UNORDERED));
+        self.stage = Stage::Ended;
     }
 
     /// Makes a slot the request of an operation that has succeeded already.
     #[inline(always)]
     pub(super) const fn begin_ended(&mut self, value: u64) {
-        (self.body, self.stage, self.failure) = (Body::Posted(value), Stage::Ended, None);
+        (self.body, self.stage, self.failure) = (Body::Fetched(value), Stage::Ended, None);
     }
 
     #[inline(always)]
@@ -190,7 +214,7 @@ impl Request {
     pub(super) const fn result(&self) -> Result<u64, Failure> {
         match (self.failure, &self.body) {
             (Some(failure), _) => Err(failure),
-            (None, &Body::Posted(value)) => Ok(value),
+            (None, &Body::Fetched(value)) => Ok(value),
             (None, _) => Ok(0),
         }
     }
@@ -236,8 +260,8 @@ impl Request {
 
     /// Records the value that an atomic found. It is never posted again.
     pub fn set_fetched(&mut self, value: u64) {
-        debug_assert!(matches!(self.body, Body::Posted(_)));
-        self.body = Body::Posted(value);
+        debug_assert!(matches!(self.body, Body::Posted));
+        self.body = Body::Fetched(value);
     }
 
     #[inline(always)]

@@ -98,7 +98,7 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
         {
             tables.step(tables.batches.get(index).endpoint(), |step| {
                 step.batches.cancel(&mut step.peer, index, Failure::TimedOut);
-                step.drop_lost(None);
+                step.drop_cancelled();
             });
         }
     }
@@ -125,7 +125,7 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
         self.tables.step(endpoint, |step| {
             step.peer.check_cancelling()?;
             cancel(step);
-            step.drop_lost(None);
+            step.drop_cancelled();
             Ok(())
         })
     }

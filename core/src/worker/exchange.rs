@@ -2,7 +2,7 @@
 
 use super::Worker;
 use super::tables::{Step, Tables};
-use crate::driver::{Driver, Native};
+use crate::driver::{Driver, Native, Target};
 use crate::error::{Error, require};
 use crate::id::{EndpointId, RegionId, RemoteId};
 use crate::index::EndpointIndex;
@@ -134,6 +134,12 @@ pub(super) fn import<M>(
             };
             let is_in_domain = native.contains(Native::ATOMICS) && info.atomics == domain;
             import.atomic_lanes |= u64::from(is_in_domain) << ordinal;
+        }
+        import.has_atomics_everywhere = import.atomic_lanes == peer.all_lanes();
+        if let Some(lane) = peer.lanes.first()
+            && let Some(key) = entrance(lane).0.key()
+        {
+            import.way = lane.way(Target { address: info.address, key });
         }
         let is_native = import.is_native;
         let keys = peer.lanes.iter().filter_map(|lane| {

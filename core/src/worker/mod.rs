@@ -2,6 +2,7 @@
 
 mod batches;
 mod buffers;
+mod burst;
 mod chores;
 mod exchange;
 mod flush_all;
@@ -20,21 +21,21 @@ use crate::driver::{Driver, LaneId};
 use crate::endpoint::sooner;
 use crate::error::{Error, Object, Reason, Resource, require};
 use crate::id::{EndpointId, RegionId, RemoteId, RequestId, WorkerId};
-use crate::index::{EndpointIndex, RegionIndex};
+use crate::index::RegionIndex;
 use crate::lane::Trouble;
 use crate::memory::{Keys, Memory};
 use crate::operation::{Completion, Event, Notification};
 use crate::region::RegionInfo;
-use crate::request::{Body, Flags, Probes, Reserve};
+use crate::request::{Flags, Reserve};
 use crate::wire::Descriptor;
 use chores::Chores;
 use flush_all::WorkerFlushes;
 use reap::Harvest;
 use tables::{Connection, Tables};
 
+pub use burst::{Burst, Flow, Shortfall};
 pub use inspect::Vacancy;
 pub use storage::{Arena, StaticStorage, Storage};
-pub use submit::{Burst, Flow};
 
 /// The most endpoints that are served in one call of [`Worker::progress`].
 const ENDPOINTS_PER_TURN: u32 = 16;
@@ -168,7 +169,10 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         self.tables.requests.room(Reserve::Operation)?;
         let body =
             schedule.lets_notify(endpoint.epoch()).then(|| endpoint.write_notification(bytes));
-        Ok(self.start(index, body.flatten().ok_or(Error::Full(Resource::Notifications))?))
+        let body = body.flatten().ok_or(Error::Full(Resource::Notifications))?;
+        let id = endpoint.enqueue(&mut self.tables.requests, body, Flags::empty());
+        self.tables.serve(index);
+        Ok(id)
     }
 
     /// Orders the endpoint's work: nothing submitted after this takes effect at the peer before all
@@ -198,15 +202,14 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     pub fn flush(&mut self, endpoint: EndpointId) -> Result<RequestId, Error> {
         let index = self.tables.find_open(endpoint)?;
         self.tables.requests.room(Reserve::Flush)?;
-        Ok(self.start(index, Body::Flush(Probes::NONE, None)))
-    }
-
-    /// Takes on a request for which there is room, and posts it if it can.
-    fn start(&mut self, index: EndpointIndex, body: Body) -> RequestId {
-        let endpoint = &mut self.tables.connections[index].endpoint;
-        let id = endpoint.enqueue(&mut self.tables.requests, body, Flags::empty());
-        self.tables.serve(index);
-        id
+        let (id, is_posted) = self.tables.borrow(index).peer.flush();
+        if is_posted {
+            // Nothing of the endpoint's was queued, and all of it has been rung.
+            self.tables.deferred.take_if(|deferred| *deferred == index);
+        } else {
+            self.tables.serve(index);
+        }
+        Ok(id)
     }
 
     /// Like [`flush`](Self::flush), for every endpoint. It also fails if an endpoint has ended with
@@ -225,8 +228,9 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     pub fn progress(&mut self) -> Progress {
         let harvest = self.tables.poll();
         let tables = &self.tables;
-        // One branch for all four.
-        let rosters = tables.busy.len() | tables.restless.len();
+        // One branch for all of these.
+        let rosters =
+            tables.busy.len() | tables.restless.len() | u32::from(tables.deferred.is_some());
         if (rosters > 0) | !self.flushes.is_empty() | self.chores.is_draining() {
             return self.serve(harvest);
         }
@@ -237,6 +241,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     #[inline(never)]
     fn serve(&mut self, harvest: Harvest) -> Progress {
         let tables = &mut self.tables;
+        tables.take_up_deferred();
         let mut moved = !self.flushes.is_empty() && self.flushes.advance(tables);
         if self.chores.is_draining() {
             self.chores.note_turn(tables, harvest);

@@ -61,18 +61,21 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
     fn reap(&mut self, id: LaneId, count: u16, value: u64) {
         let Some(lane) = self.lanes.get_mut(id.index()) else { return };
         let Some(owner) = lane.owner() else { return };
-        let (endpoint, count) = (&mut self.connections[owner].endpoint, u32::from(count));
+        let (endpoint, mut count) = (&mut self.connections[owner].endpoint, u32::from(count));
         if value != 0
             && let Some(&last) = lane.posted.get(count.wrapping_sub(1))
         {
             last.note_fetched(&mut self.requests, value);
         }
         // Operations come first since they are the commonest, and need nothing of a whole step.
-        let ended =
-            endpoint.finish_operations(lane, &mut self.requests, count.min(lane.posted.len()));
-        if ended < count {
-            self.reap_rest(id, count - ended);
+        while count <= lane.posted.len() {
+            match endpoint.finish_operations(lane, &mut self.requests, count) {
+                ended if ended == count => return,
+                0 => break,
+                ended => count -= ended,
+            }
         }
+        self.reap_rest(id, count);
     }
 
     #[cold]
@@ -117,7 +120,7 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
             && let Some(&unit) = self.peer.lanes[ordinal].posted.get(0)
         {
             left -= match (unit.owner, unit.role) {
-                (Owner::Silent | Owner::Request(_), Role::Native) => {
+                (Owner::Silent | Owner::Operation(_), _) => {
                     self.peer.finish_operations(ordinal, left)
                 }
                 (Owner::Tasks(..), Role::Native) if HAS_BATCHES => {

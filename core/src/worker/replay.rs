@@ -106,6 +106,13 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
         moved
     }
 
+    /// The same after a cancel, which must not cost a look at all that is queued.
+    pub fn drop_cancelled(&mut self) {
+        if self.peer.endpoint.has_lost_units() {
+            self.drop_lost(None);
+        }
+    }
+
     /// Posts lost units again, for as long as lanes take them. Returns whether anything moved.
     #[cold]
     #[inline(never)]
@@ -138,7 +145,7 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
         let route = Route::of(regions, remotes, path);
         if lanes >> own & 1 != 0
             && route.writes_device()
-            && self.peer.lanes[own].make_room_for_device(rails, route).is_err()
+            && self.peer.lanes[own].make_room_for_device(rails, regions, remotes, path).is_err()
         {
             lanes &= !(1 << own);
         }

@@ -8,7 +8,7 @@ use crate::error::Failure;
 use crate::index::{EndpointIndex, RequestIndex};
 use crate::lane::{Lane, Owner};
 use crate::memory::Memory;
-use crate::region::Extent;
+use crate::region::{Extent, Method};
 use crate::request::{Body, Flags, Stamp};
 
 /// About the most requests that one endpoint admits in a turn, and the most pieces that it posts.
@@ -43,6 +43,7 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         if self.busy.has(&self.connections[index]) {
             self.busy.remove(&mut self.connections, index);
         }
+        self.deferred.take_if(|deferred| *deferred == index);
         let moved = self.step(index, |step| step.serve());
         moved
             || self.busy.has(&self.connections[index]) && {
@@ -85,10 +86,11 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
                 admitted += 1;
             }
             posted += u32::from(self.peer.post_flush());
-            posted += match self.batches.schedule.is_empty() {
-                true => self.post_requests(PIECES_PER_QUEUE),
-                false => self.post_beside_batches(),
-            };
+            if !self.batches.schedule.is_empty() {
+                posted += self.post_beside_batches();
+            } else if self.peer.has_ready_besides(0) {
+                posted += self.post_requests(PIECES_PER_QUEUE);
+            }
             if admitted + posted == before {
                 return moved | self.peer.probe_for_fence();
             }
@@ -120,7 +122,8 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
         for is_for_batches in [has_turn, !has_turn] {
             let steps = match is_for_batches {
                 true => self.batches.post_slices(&mut self.peer, &mut self.emulation).into(),
-                false => self.post_requests(1),
+                false if self.peer.has_ready_besides(0) => self.post_requests(1),
+                false => 0,
             };
             if steps > 0 {
                 self.batches.schedule.has_turn = !is_for_batches;
@@ -131,10 +134,14 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
     }
 
     /// Takes up to `steps_max` steps for each ready queue, in its order. Returns how many it has taken.
+    /// Queues may share a lane, so the one with the oldest request goes first.
     #[inline]
     fn post_requests(&mut self, steps_max: u32) -> u32 {
-        let mut steps = 0;
-        for stage in self.peer.ready_stages() {
+        let (mut steps, mut passed) = (0, 0);
+        while self.peer.has_ready_besides(passed)
+            && let Some(stage) = self.peer.oldest_ready(passed)
+        {
+            passed |= stage.bit();
             for _ in 0..steps_max {
                 let Some(index) = self.peer.first_in(stage) else { break };
                 match self.post_request(index) {
@@ -152,22 +159,31 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
     #[inline(never)]
     fn post_request(&mut self, index: RequestIndex) -> Result<(), Refusal> {
         let request = self.peer.request(index);
-        let (stamp, is_begun) = (request.stamp(), request.flags().contains(Flags::POSTED));
+        let (stamp, flags) = (request.stamp(), request.flags());
         let extent = match request.body() {
             Body::Operation(extent) => extent,
             Body::Notify(number) => return self.peer.post_notification(index, number),
             Body::DeviceGet(path, probes) => return self.peer.post_behind_get(index, path, probes),
             _ => unreachable!("nothing else is ever ready"),
         };
+        let (route, live) = (self.peer.shared.route(extent.path), self.peer.endpoint.live());
+        let is_plain = route.is_plain();
+        let fills_device = !is_plain && route.fills_device();
         if self.peer.is_out_of_reach(extent.path) {
             self.peer.fail_and_break(index, Failure::Disconnected);
             return Ok(());
         }
         let (piece, rest) =
             extent.split(self.emulation.piece_bytes(&self.peer, extent.path.method).into());
-        let lanes = self.peer.suited_lanes(self.peer.endpoint.live(), piece.path);
-        self.post_piece(&piece, (stamp, Owner::Request(index)), lanes, is_begun || rest.is_some())?;
-        self.peer.note_posted(index, &piece, rest);
+        let lanes = if is_plain { live } else { self.peer.suited_lanes(live, piece.path) };
+        let is_long = flags.contains(Flags::POSTED) || rest.is_some();
+        let is_whole = !is_long
+            && !flags.contains(Flags::SILENT)
+            && piece.path.method == Method::Native
+            && !fills_device;
+        let owner = if is_whole { Owner::Operation(index) } else { Owner::Request(index) };
+        self.post_piece(&piece, (stamp, owner), lanes, is_long)?;
+        self.peer.note_posted(index, &piece, rest, fills_device);
         Ok(())
     }
 

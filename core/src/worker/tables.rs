@@ -52,6 +52,8 @@ pub(super) struct Tables<'a, D, M> {
     answers: &'a mut [Answers<'a>],
     pub batches: Batches<'a>,
     pub busy: Busy,
+    /// An endpoint that is busy too. A run of silent operations or a burst notes it here for less.
+    pub deferred: Option<EndpointIndex>,
     pub restless: Restless,
     pub unread: Unread,
     /// The first rail that has lanes, or a number that no rail has, and the others.
@@ -100,6 +102,7 @@ impl<'a, D, M> Tables<'a, D, M> {
             answers: storage.answers,
             batches: Batches::new(storage.batches, generation, limits.slices as u32),
             busy: Busy::EMPTY,
+            deferred: None,
             restless: Restless::EMPTY,
             unread: Unread::EMPTY,
             first_rail: usize::MAX,
@@ -161,9 +164,10 @@ impl<'a, D, M> Tables<'a, D, M> {
         self.wake(index);
     }
 
+    /// For a step that changes nothing that puts an endpoint on a roster.
     #[cfg_attr(for_speed, inline(always))]
     #[cfg_attr(not(for_speed), inline(never))]
-    fn borrow(&mut self, index: EndpointIndex) -> Step<'_, 'a, D, M> {
+    pub fn borrow(&mut self, index: EndpointIndex) -> Step<'_, 'a, D, M> {
         let Connection { endpoint, emulated, schedule, .. } = &mut self.connections[index];
         Step {
             peer: Peer::new(endpoint, self.lanes, &mut self.requests, &mut self.shared),
@@ -200,8 +204,16 @@ impl<'a, D, M> Tables<'a, D, M> {
     /// Has the next `progress` serve an endpoint, which rings its doorbells.
     #[inline(always)]
     pub fn defer(&mut self, index: EndpointIndex) {
-        if !self.busy.has(&self.connections[index]) {
+        if self.deferred != Some(index) {
             rare!();
+            self.take_up_deferred();
+            self.deferred = Some(index);
+        }
+    }
+
+    #[inline(always)]
+    pub fn take_up_deferred(&mut self) {
+        if let Some(index) = self.deferred.take() {
             self.busy.add(&mut self.connections, index);
         }
     }
@@ -226,6 +238,7 @@ impl<'a, D, M> Tables<'a, D, M> {
     pub fn free_if_gone(&mut self, index: EndpointIndex) {
         let endpoint = self.endpoint(index);
         if endpoint.session() == Session::Gone && !endpoint.has_notification() {
+            self.take_up_deferred();
             self.busy.remove(&mut self.connections, index);
             self.restless.remove(&mut self.connections, index);
             self.unread.remove(&mut self.connections, index);

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use tidewire_core::driver::{
-    Abilities, Cause, Destination, Event, LaneAddress, LaneId, Native, Ordered, Payload, Refusal,
-    Work,
+    Abilities, Cause, Destination, Event, LaneAddress, LaneId, Mode, Native, Ordered, Payload,
+    Refusal, Run, Work,
 };
 use tidewire_core::memory::Rights;
 
@@ -220,6 +220,27 @@ impl<'a> Bench<'a> {
     #[track_caller]
     pub fn post_fenced(&mut self, end: End, work: Unit<'_>) {
         assert_eq!(self.offer(end, &work, true), Ok(()), "{work:?} was refused");
+    }
+
+    /// Posts all of a run, ringing and waiting for room as need be, unless a unit is refused for good.
+    /// Returns how many were taken.
+    pub fn post_run(&mut self, end: End, run: &Run<'_, HeapMemory>, mode: Mode) -> usize {
+        let mut rest = run.transfers;
+        self.wait("room on the lane", |bench| {
+            let run = Run { transfers: rest, ..*run };
+            let taken = bench.call(end.side, |rail| rail.post_run(end.lane(), &run, mode));
+            let may_finish = mode.contains(Mode::MAY_FINISH) && bench.sound(end).unfinished() == 0;
+            assert!(may_finish || taken.finished == 0, "work finished at once, out of turn");
+            let ledger = bench.ledgers.get_mut(&end).unwrap();
+            (0..taken.pending).for_each(|_| ledger.note_post(false, false));
+            rest = &rest[taken.finished + taken.pending..];
+            assert_eq!(rest.is_empty(), taken.refusal.is_none(), "{taken:?} is not all of it");
+            if taken.refusal == Some(Refusal::Full) {
+                bench.ring(end);
+            }
+            taken.refusal != Some(Refusal::Full)
+        });
+        run.transfers.len() - rest.len()
     }
 
     /// Posts a message, staying within the peer's receive depth.

@@ -1,11 +1,14 @@
 //! Posting one unit of work at a time, for tests.
 
-use tidewire_core::driver::{Driver, LaneId, Mode, Posted, Queue, Refusal, Work};
+use tidewire_core::driver::{Driver, LaneId, Mode, Posted, Queue, Refusal, Run, Taken, Work};
 
 /// The calls of a lane's [`Queue`], made on any driver by the lane's number. It can be a trait object.
 pub trait Posting<M>: Driver<M> {
     /// Posts work. A lane that has no queue has no room.
     fn post_as(&mut self, lane: LaneId, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal>;
+
+    /// Posts the first units of a run.
+    fn post_run(&mut self, lane: LaneId, run: &Run<'_, M>, mode: Mode) -> Taken;
 
     /// Starts what has been posted.
     fn ring(&mut self, lane: LaneId);
@@ -31,6 +34,11 @@ pub trait Posting<M>: Driver<M> {
 impl<M, D: Driver<M>> Posting<M> for D {
     fn post_as(&mut self, lane: LaneId, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
         self.queue(lane).ok_or(Refusal::Full)?.post(work, mode)
+    }
+
+    fn post_run(&mut self, lane: LaneId, run: &Run<'_, M>, mode: Mode) -> Taken {
+        let refused = Taken { refusal: Some(Refusal::Full), ..Taken::default() };
+        self.queue(lane).map_or(refused, |mut queue| queue.post_run(run, mode))
     }
 
     fn ring(&mut self, lane: LaneId) {

@@ -46,6 +46,7 @@ impl<'a, M: Memory, const REGIONS: usize> Link<'a, M, REGIONS> {
     pub fn do_at_once(&mut self, work: &Work<'_, M>) -> Option<u64> {
         let (profile, peer) = (self.lane.profile(), self.peer.as_ref()?);
         let is_free = is_within(profile, work, false)
+            && self.lane.queue.is_empty()
             && !self.lane.is_stalled()
             && !peer.is_stalled()
             && !self.fate.strikes(Mishap::RefusedPost);

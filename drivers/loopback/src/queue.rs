@@ -70,7 +70,12 @@ impl Queue {
         true
     }
 
-    /// Whether all that was rung has been reported.
+    /// Whether all work has been reported.
+    pub fn is_empty(&self) -> bool {
+        self.units.is_empty()
+    }
+
+    /// Whether all that was rung has been.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.rung == 0

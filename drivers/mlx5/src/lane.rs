@@ -5,7 +5,8 @@ use crate::wqe::{self, BLOCKS_MAX, Command, Fence, Opcode, SEGMENTS_PER_BLOCK, S
 use crate::{Platform, ReceiveRing, SendRing};
 use core::iter;
 use tidewire_core::driver::{
-    Abilities, Cause, Event, LaneId, Native, Payload, Refusal, Span, Target, Work, frame,
+    Abilities, Cause, Event, LaneId, Native, Payload, Refusal, Run, Span, Target, Transfer, Work,
+    frame,
 };
 use tidewire_core::memory::Memory;
 use tidewire_rc::{Account, Failure, Inbox, LaneBuffer, Ledger, Outgoing, ProbeWords};
@@ -57,7 +58,63 @@ impl Lane {
             work => (work, fenced),
         };
         ledger.charge(&mut self.account)?;
-        self.push(work, fenced, abilities).inspect_err(|_| ledger.credit(&mut self.account, 1))
+        let result = self.push(work, fenced, abilities);
+        if result.is_err() {
+            ledger.credit(&mut self.account, 1);
+        }
+        result
+    }
+
+    /// Writes the first units of an unfenced run, for as long as there is room and they are alike: inline
+    /// words, or else transfers that are not inline. Returns how many those are.
+    #[inline(always)]
+    pub fn post_alike<M: Memory>(
+        &mut self,
+        run: &Run<'_, M>,
+        ledger: &mut Ledger,
+        abilities: &Abilities,
+    ) -> usize {
+        let Run { is_write, local, remote, inline, transfers } = *run;
+        let transfers = transfers[..ledger.make_room(&mut self.account, transfers.len())].iter();
+        let command = Command {
+            opcode: if is_write { Opcode::Write } else { Opcode::Read },
+            fence: Fence::None,
+        };
+        let far = |transfer: &Transfer| {
+            wqe::remote(Target {
+                address: remote.address.wrapping_add(transfer.remote_offset),
+                ..remote
+            })
+        };
+        let count = match (inline, run.transfers.first()) {
+            (Some((memory, 9..)), Some(Transfer { length: 8, .. })) if is_write => {
+                let word = |transfer: &Transfer| {
+                    (transfer.length == 8).then_some(())?;
+                    let word = wqe::word(memory, transfer.local_offset).ok()?;
+                    Some([far(transfer), word])
+                };
+                self.send.push_all(
+                    Command { opcode: Opcode::Write, ..command },
+                    transfers.map_while(word),
+                )
+            }
+            _ => {
+                if !is_write {
+                    self.send.expect_response();
+                }
+                let lengths = u64::from(inline.map_or(1, |(_, end)| end.max(1)))
+                    ..=abilities.transfer_bytes_max.into();
+                let span = |transfer: &Transfer| {
+                    let (address, length) =
+                        (local.address.wrapping_add(transfer.local_offset), transfer.length as u32);
+                    let near = wqe::data(Span { address, length, key: local.key });
+                    lengths.contains(&transfer.length).then(|| [far(transfer), near])
+                };
+                self.send.push_all(command, transfers.map_while(span))
+            }
+        };
+        self.account.charge(count);
+        count.into()
     }
 
     #[inline(always)]
@@ -81,7 +138,9 @@ impl Lane {
         match work {
             // This fits a block, which every ring allows for.
             Work::WriteInline { memory, offset, length: 8, to } => {
-                self.write_inline::<M, 2>(command(Opcode::Write), to, memory, offset, 8)
+                let word = wqe::word(memory, offset)?;
+                self.send.push(command(Opcode::Write), [wqe::remote(to), word]);
+                Ok(())
             }
             Work::WriteInline { length, .. } if length > abilities.inline_bytes_max => {
                 Err(Refusal::Fault)
@@ -110,8 +169,7 @@ impl Lane {
         }
     }
 
-    #[cfg_attr(for_speed, inline(always))]
-    #[cfg_attr(not(for_speed), inline(never))]
+    #[inline(always)]
     fn transfer(
         &mut self,
         command: Command,
@@ -120,9 +178,9 @@ impl Lane {
         abilities: &Abilities,
     ) -> Result<(), Refusal> {
         match local.length {
-            0 => self.send.push(command, &[wqe::remote(remote)]),
+            0 => self.send.push(command, [wqe::remote(remote)]),
             length if length > abilities.transfer_bytes_max => return Err(Refusal::Fault),
-            _ => self.send.push(command, &[wqe::remote(remote), wqe::data(local)]),
+            _ => self.send.push(command, [wqe::remote(remote), wqe::data(local)]),
         }
         Ok(())
     }
@@ -156,7 +214,7 @@ impl Lane {
         let mut body = [Segment::default(); SEGMENTS];
         body[0] = wqe::remote(to);
         memory.read(offset, wqe::inline(&mut body[1..], length))?;
-        self.send.push(command, &body[..1 + wqe::inline_segments(length)]);
+        self.send.push_any(command, &body[..1 + wqe::inline_segments(length)]);
         Ok(())
     }
 
@@ -181,7 +239,7 @@ impl Lane {
             Outgoing::Inline(bytes) => {
                 let length = bytes.len() as u32;
                 wqe::inline(&mut body, length);
-                self.send.push(command, &body[..wqe::inline_segments(length)]);
+                self.send.push_any(command, &body[..wqe::inline_segments(length)]);
             }
             Outgoing::Staged(span) => self.send.push_holding(command, [wqe::data(span)]),
         }

@@ -24,7 +24,7 @@ pub trait Platform {
     /// `front`, which is never empty, and then `back`, if it wraps around the end of the ring.
     #[inline(always)]
     fn ring_with(&mut self, lane: LaneId, front: &[Block], back: &[Block]) {
-        if let Some(first) = front.iter().chain(back).next() {
+        if let Some(first) = front.first().or(back.first()) {
             self.ring(lane, first.control());
         }
     }
@@ -98,6 +98,30 @@ impl Mmio {
     }
 }
 
+/// Returns the place behind them. The stores must ascend and be whole, which `memcpy` doesn't promise.
+///
+/// # Safety
+///
+/// `to` must be aligned to 64, and writable for all of them.
+#[inline(always)]
+unsafe fn write_blocks(mut to: NonNull<Piece>, blocks: &[Block]) -> NonNull<Piece> {
+    for block in blocks {
+        let from = NonNull::from(block).cast::<[Piece; 4]>();
+        for index in 0..size_of::<Block>() / size_of::<[Piece; 4]>() {
+            // SAFETY: the pieces are within the block, and the caller answers for `to`.
+            unsafe {
+                let [first, second, third, fourth] = from.add(index).read();
+                to.write_volatile(first);
+                to.add(1).write_volatile(second);
+                to.add(2).write_volatile(third);
+                to.add(3).write_volatile(fourth);
+                to = to.add(4);
+            }
+        }
+    }
+    to
+}
+
 impl Platform for Mmio {
     #[inline(always)]
     fn publish(&self) {
@@ -121,19 +145,10 @@ impl Platform for Mmio {
         if size_of_val(front) + size_of_val(back) > self.blue_flame_bytes {
             return self.ring(lane, first.control());
         }
-        let mut to = self.take_buffer().cast::<Piece>();
+        let to = self.take_buffer().cast::<Piece>();
         barrier::write_combining();
-        for block in front.iter().chain(back) {
-            let from = NonNull::from(block).cast::<Piece>();
-            // The stores must ascend and be whole, which `memcpy` doesn't promise.
-            for index in 0..size_of::<Block>() / size_of::<Piece>() {
-                // SAFETY: the blocks fit the buffer, and both are aligned to 64.
-                unsafe {
-                    to.write_volatile(from.add(index).read());
-                    to = to.add(1);
-                }
-            }
-        }
+        // SAFETY: the blocks fit the buffer, which is aligned to 64.
+        unsafe { write_blocks(write_blocks(to, front), back) };
         barrier::write_combining();
     }
 

@@ -7,7 +7,7 @@ use core::ops::DerefMut;
 use core::ptr::NonNull;
 use tidewire_core::driver::{
     Abilities, Cause, Destination, Driver, Event, LaneId, Message, Mode, Ordered, Posted, Queue,
-    Received, Refusal, Work,
+    Received, Refusal, Run, Taken, Work,
 };
 use tidewire_core::memory::Memory;
 use tidewire_rc::{Inbox, LaneBuffer, Ledger, Limits, ProbeWords};
@@ -19,12 +19,18 @@ use tidewire_rc::{Inbox, LaneBuffer, Ledger, Limits, ProbeWords};
 /// more lanes than that.
 #[derive(Debug)]
 pub struct Rings<P, T, const BUCKETS: usize = 1024> {
-    platform: P,
+    common: Common<P>,
     completions: CompletionRing,
     lanes: Table<T, BUCKETS>,
+    inbox: Inbox,
+}
+
+/// What posting on any lane needs of the rail.
+#[derive(Debug)]
+struct Common<P> {
+    platform: P,
     ledger: Ledger,
     abilities: Abilities,
-    inbox: Inbox,
 }
 
 impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T, BUCKETS> {
@@ -46,13 +52,18 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
         ))?;
         let (lanes, mut abilities) = (Table::new(slots), tidewire_rc::abilities(limits));
         abilities.ordered |= Ordered::FENCED_WRITE_AFTER_WRITE;
-        Ok(Self { platform, completions, lanes, ledger, abilities, inbox: Inbox::EMPTY })
+        Ok(Self {
+            common: Common { platform, ledger, abilities },
+            completions,
+            lanes,
+            inbox: Inbox::EMPTY,
+        })
     }
 
     /// How many blocks a lane's send ring needs, for a full depth of the longest WQEs.
     pub fn send_blocks_needed(&self) -> usize {
-        let longest = wqe::blocks_for_inline(self.abilities.inline_bytes_max);
-        usize::from(self.ledger.lane_depth()) * longest
+        let longest = wqe::blocks_for_inline(self.common.abilities.inline_bytes_max);
+        usize::from(self.common.ledger.lane_depth()) * longest
     }
 
     /// Makes a queue pair into `lane`, and posts its receive buffers. The queue pair must have left
@@ -73,7 +84,7 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
              the inline size",
         )?;
         let lane = self.lanes.insert(lane, queue_pair, Lane::new(send, receive, buffer));
-        lane.post_receives(&self.platform);
+        lane.post_receives(&self.common.platform);
         Ok(())
     }
 
@@ -89,9 +100,9 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
     /// the completion ring. It touches neither the lane's rings nor its buffer, now or later.
     pub fn detach(&mut self, id: LaneId) {
         if let Some((queue_pair, lane)) = self.lanes.remove(id) {
-            self.completions.purge(queue_pair, &self.platform);
+            self.completions.purge(queue_pair, &self.common.platform);
             self.inbox.forget(id);
-            self.ledger.close(lane.account);
+            self.common.ledger.close(lane.account);
         }
     }
 
@@ -99,7 +110,7 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
     /// fails in a later poll, after the events that came before.
     pub fn report_broken(&mut self, lane: LaneId, cause: Cause) {
         if let Some(lane) = self.lanes.get(lane) {
-            self.ledger.suspect(&mut lane.account, cause.into());
+            self.common.ledger.suspect(&mut lane.account, cause.into());
         }
     }
 
@@ -110,7 +121,7 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
 
     /// The platform.
     pub fn platform(&self) -> &P {
-        &self.platform
+        &self.common.platform
     }
 
     /// Handles the commonest entry, one for single-block work on a sound lane, together with those
@@ -133,30 +144,36 @@ impl<P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Rings<P, T
                 queue_pair,
                 index,
                 unfinished - count,
-                &self.platform,
+                &self.common.platform,
             );
         }
         self.completions.record_next();
         lane.send.retire_regular(count);
-        self.ledger.credit(&mut lane.account, count);
+        self.common.ledger.credit(&mut lane.account, count);
         Some(Event::Finished { lane: id, count, value: 0 })
     }
 
     #[cold]
     #[inline(never)]
     fn poll_fully(&mut self) -> Option<Event> {
-        while let Some(entry) = self.completions.pop(&self.platform) {
+        while let Some(entry) = self.completions.pop(&self.common.platform) {
             let event = self.lanes.find(entry.queue_pair()).and_then(|(id, lane)| {
-                lane.complete(id, entry.report(), &mut self.ledger, &mut self.inbox, &self.platform)
+                lane.complete(
+                    id,
+                    entry.report(),
+                    &mut self.common.ledger,
+                    &mut self.inbox,
+                    &self.common.platform,
+                )
             });
             if event.is_some() {
                 return event;
             }
         }
-        if !self.ledger.has_suspects() {
+        if !self.common.ledger.has_suspects() {
             return None;
         }
-        self.ledger.settle(self.lanes.iter_mut().map(|lane| Some(&mut lane?.account)))
+        self.common.ledger.settle(self.lanes.iter_mut().map(|lane| Some(&mut lane?.account)))
     }
 }
 
@@ -170,24 +187,23 @@ impl<M: Memory, P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize>
 
     #[inline]
     fn abilities(&self) -> Abilities {
-        self.abilities
+        self.common.abilities
     }
 
     #[inline(always)]
     fn queue(&mut self, id: LaneId) -> Option<SendQueue<'_, P>> {
-        let Self { platform, lanes, ledger, abilities, .. } = self;
-        Some(SendQueue { id, lane: lanes.get(id)?, ledger, abilities, platform })
+        Some(SendQueue { id, lane: self.lanes.get(id)?, common: &mut self.common })
     }
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
         let glance = self.completions.glance();
-        if let Some(sent) = glance.sent(&self.platform) {
+        if let Some(sent) = glance.sent(&self.common.platform) {
             let (queue_pair, index, place) = (sent.queue_pair(), sent.index(), sent.place());
             if let Some(event) = self.finish_regular(queue_pair, index, place) {
                 return Some(event);
             }
-        } else if glance.is_empty() && !self.ledger.has_suspects() {
+        } else if glance.is_empty() && !self.common.ledger.has_suspects() {
             return None;
         }
         // Returning the call's result as it is would force the event above through memory too.
@@ -210,7 +226,7 @@ impl<M: Memory, P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize>
 
     /// The wake-up is the platform's. Answer it with [`Rings::report_wake_ups`].
     fn arm(&mut self) -> bool {
-        !self.ledger.has_suspects() && self.completions.arm(&mut self.platform)
+        !self.common.ledger.has_suspects() && self.completions.arm(&mut self.common.platform)
     }
 }
 
@@ -219,20 +235,32 @@ impl<M: Memory, P: Platform, T: DerefMut<Target = [Slot]>, const BUCKETS: usize>
 pub struct SendQueue<'a, P> {
     id: LaneId,
     lane: &'a mut Lane,
-    ledger: &'a mut Ledger,
-    abilities: &'a Abilities,
-    platform: &'a mut P,
+    common: &'a mut Common<P>,
 }
 
 impl<M: Memory, P: Platform> Queue<M> for SendQueue<'_, P> {
     #[inline(always)]
     fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
-        self.lane.post(work, mode.contains(Mode::FENCED), self.ledger, self.abilities)?;
+        self.lane.post(
+            work,
+            mode.contains(Mode::FENCED),
+            &mut self.common.ledger,
+            &self.common.abilities,
+        )?;
         Ok(Posted::Pending)
+    }
+
+    #[inline(never)]
+    fn post_run(&mut self, run: &Run<'_, M>, mode: Mode) -> Taken {
+        let (Common { ledger, abilities, .. }, mut taken) = (&mut *self.common, Taken::default());
+        if !mode.contains(Mode::FENCED) {
+            taken.pending = self.lane.post_alike(run, ledger, abilities);
+        }
+        if taken.pending == run.transfers.len() { taken } else { run.post_rest(self, mode, taken) }
     }
 
     #[inline(always)]
     fn ring(&mut self) {
-        self.lane.send.ring(self.id, self.platform);
+        self.lane.send.ring(self.id, &mut self.common.platform);
     }
 }

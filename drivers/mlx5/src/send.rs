@@ -133,39 +133,61 @@ impl SendRing {
         fence
     }
 
-    /// Writes a WQE with `body` after its control segment. The ledger has made sure of room.
-    #[cfg_attr(for_speed, inline(always))]
-    #[cfg_attr(not(for_speed), inline(never))]
-    pub(crate) fn push(&mut self, command: Command, body: &[Segment]) {
-        if body.len() >= SEGMENTS_PER_BLOCK {
-            return self.push_long(command, body);
-        }
+    /// Writes a WQE of one block, with `body` after its control segment. The ledger has made sure of room.
+    #[inline(always)]
+    pub(crate) fn push<const N: usize>(&mut self, command: Command, body: [Segment; N]) {
+        const { assert!(N < SEGMENTS_PER_BLOCK) };
         let (index, mut block) = (self.next, self.pointer(self.next));
-        let control = command.control(index, self.queue_pair, 1 + body.len());
+        let control = command.control(index, self.queue_pair, 1 + N);
         // SAFETY: it is in the ring, which only `self` writes.
-        let Block(segments) = unsafe { block.as_mut() };
-        segments[0] = control;
-        segments[1..][..body.len()].copy_from_slice(body);
+        let Block([head, rest @ ..]) = unsafe { block.as_mut() };
+        *head = control;
+        if let Some(place) = rest.first_chunk_mut() {
+            *place = body;
+        }
         // Stored last, these are still in registers for a `ring` that follows.
         (self.last, self.next) = (block, index.wrapping_add(1));
+    }
+
+    /// As [`Self::push`] for each of `bodies`. Returns how many those are.
+    #[inline(always)]
+    pub(crate) fn push_all(
+        &mut self,
+        command: Command,
+        bodies: impl Iterator<Item = [Segment; 2]>,
+    ) -> u16 {
+        let Self { blocks, mask, queue_pair, next: first, .. } = *self;
+        let mut index = first;
+        for body in bodies {
+            // SAFETY: the mask keeps it within the ring, which only `self` writes.
+            let Block(segments) = unsafe { blocks.add(usize::from(index & mask)).as_mut() };
+            (segments[0], [segments[1], segments[2]]) =
+                (command.control(index, queue_pair, 3), body);
+            index = index.wrapping_add(1);
+        }
+        if index != first {
+            (self.last, self.next) = (self.pointer(index.wrapping_sub(1)), index);
+        }
+        index.wrapping_sub(first)
     }
 
     /// As [`Self::push`], for a WQE of one block that holds a result word or a staging frame.
     #[inline(always)]
     pub(crate) fn push_holding<const N: usize>(&mut self, command: Command, body: [Segment; N]) {
-        self.push(command, &body);
+        self.push(command, body);
         self.irregular += 1;
     }
 
-    #[cfg_attr(for_speed, inline(never))]
-    fn push_long(&mut self, command: Command, body: &[Segment]) {
+    /// As [`Self::push`], for a WQE of any length.
+    #[inline(never)]
+    pub(crate) fn push_any(&mut self, command: Command, body: &[Segment]) {
         let control = command.control(self.next, self.queue_pair, 1 + body.len());
-        let (first, rest) = body.split_at(SEGMENTS_PER_BLOCK - 1);
+        let (first, rest) = body.split_at(body.len().min(SEGMENTS_PER_BLOCK - 1));
         self.last = self.pointer(self.next);
-        self.irregular += 1;
+        self.irregular += u16::from(!rest.is_empty());
         let Block([head, tail @ ..]) = self.append();
         *head = control;
-        tail.copy_from_slice(first);
+        tail[..first.len()].copy_from_slice(first);
         for segments in rest.chunks(SEGMENTS_PER_BLOCK) {
             self.append().0[..segments.len()].copy_from_slice(segments);
         }

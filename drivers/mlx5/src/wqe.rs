@@ -4,7 +4,7 @@
 
 use static_assertions::const_assert_eq;
 use tidewire_core::driver::{Span, Target};
-use tidewire_core::memory::Atomic;
+use tidewire_core::memory::{Atomic, Fault, Memory};
 
 pub type Segment = [u8; SEGMENT_BYTES];
 
@@ -33,14 +33,16 @@ pub enum Opcode {
     FetchAdd = 0x12,
 }
 
-/// What a WQE waits for. The values share a field, so a WQE has only one.
+/// What a WQE waits for. The values share a field, so a WQE has only one. They are in the
+/// device's byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Fence {
     None = 0,
     /// Earlier writes, if the device would place them out of order. This is called strong order.
-    Writes = 0x60,
+    Writes = 0x60_u32.to_be(),
     /// Earlier reads and atomics. It is what libmlx5 makes of `IBV_SEND_FENCE`.
-    Reads = 0x80,
+    Reads = 0x80_u32.to_be(),
 }
 
 /// What the control segment says, apart from the WQE's place and size.
@@ -57,16 +59,14 @@ impl Command {
     }
 
     /// The control segment of a WQE of `segments` in all. Atomics are always signalled.
-    #[cfg_attr(for_speed, inline(always))]
-    #[cfg_attr(not(for_speed), inline(never))]
+    #[inline(always)]
     pub fn control(self, index: u16, queue_pair: QueuePairField, segments: usize) -> Segment {
-        let mut control = [0; SEGMENT_BYTES];
         let size = u32::from_ne_bytes([0, 0, 0, segments as u8]);
-        control[..4].copy_from_slice(&(u32::from(index) << 8 | self.opcode as u32).to_be_bytes());
-        control[4..8].copy_from_slice(&(queue_pair.0 | size).to_ne_bytes());
-        let flags = self.fence as u8 | if self.is_atomic() { SIGNALLED } else { 0 };
-        control[8..].copy_from_slice(&(u64::from(flags) << 32).to_be_bytes());
-        control
+        let signal = if self.is_atomic() { u32::from(SIGNALLED).to_be() } else { 0 };
+        // Each word is in the device's order already, so this only lays them side by side.
+        let first = (u32::from(index) << 8 | self.opcode as u32).swap_bytes();
+        let (second, third) = ((queue_pair.0 | size).to_le(), (self.fence as u32 | signal).to_le());
+        (u128::from(first) | u128::from(second) << 32 | u128::from(third) << 64).to_le_bytes()
     }
 }
 
@@ -120,7 +120,7 @@ impl Block {
     }
 
     pub(crate) fn waits_for_reads(&self) -> bool {
-        self.0[0][FLAGS_AT] & Fence::Reads as u8 != 0
+        self.0[0][FLAGS_AT] & u32::from_be(Fence::Reads as u32) as u8 != 0
     }
 
     /// Whether it sends a message that is not inline.
@@ -129,8 +129,7 @@ impl Block {
     }
 }
 
-#[cfg_attr(for_speed, inline(always))]
-#[cfg_attr(not(for_speed), inline(never))]
+#[inline(always)]
 const fn segment(first: u64, second: u64) -> Segment {
     ((first as u128) << 64 | second as u128).to_be_bytes()
 }
@@ -173,4 +172,13 @@ pub fn inline(segments: &mut [Segment], length: u32) -> &mut [u8] {
     let (header, bytes) = segments.as_flattened_mut().split_at_mut(INLINE_HEADER_BYTES);
     header.copy_from_slice(&(INLINE | length).to_be_bytes());
     &mut bytes[..length as usize]
+}
+
+/// The 8 bytes at `offset`, as inline data.
+#[inline(always)]
+pub fn word(memory: &impl Memory, offset: u64) -> Result<Segment, Fault> {
+    let mut word = [0; 8];
+    memory.read(offset, &mut word)?;
+    let ([h0, h1, h2, h3], [a, b, c, d, e, f, g, h]) = ((INLINE | 8).to_be_bytes(), word);
+    Ok([h0, h1, h2, h3, a, b, c, d, e, f, g, h, 0, 0, 0, 0])
 }

@@ -74,6 +74,12 @@ impl Account {
         self.unfinished
     }
 
+    /// Charges `count` units for which the ledger has [made room](Ledger::make_room).
+    #[inline(always)]
+    pub fn charge(&mut self, count: u16) {
+        self.unfinished += count;
+    }
+
     /// Whether the lane's failure has been reported, so that it must raise nothing more.
     #[inline(always)]
     pub fn has_failed(&self) -> bool {
@@ -131,6 +137,15 @@ impl Ledger {
         Ok(())
     }
 
+    /// Borrows room for up to `count` units, and returns how many there is room for. None is charged.
+    #[inline(always)]
+    pub fn make_room(&mut self, account: &mut Account, count: usize) -> usize {
+        let room =
+            |account: &Account| usize::from(account.allowance.saturating_sub(account.unfinished));
+        while room(account) < count && self.lend(account).is_ok() {}
+        room(account).min(count)
+    }
+
     /// Frees the room of `count` units, which must have been charged, and which can no longer add
     /// an entry to the completion queue.
     #[inline(always)]
@@ -141,15 +156,18 @@ impl Ledger {
         }
     }
 
+    // Inlined, since a call would have every post keep its values out of most registers.
     #[cold]
-    #[inline(never)]
+    #[inline(always)]
     fn lend(&mut self, account: &mut Account) -> Result<(), Refusal> {
         let wanted = LOAN.min(self.lane_depth - GUARANTEED - account.borrowed);
         let more = u32::from(wanted).min(self.shared) as u16;
         if more == 0 || !account.is_sound() {
             return Err(Refusal::Full);
         }
-        self.set_loan(account, account.borrowed + more);
+        self.shared -= u32::from(more);
+        (account.borrowed, account.allowance) = (account.borrowed + more, account.allowance + more);
+        account.low_water = account.allowance / 4;
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 //! aligned word moves in one piece. Anything else goes through a call that the compiler cannot see
 //! into, which to Rust is a run of relaxed atomic accesses.
 
+use crate::link::TRANSFER_BYTES_MAX;
 use crate::mapping::acquire;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -32,6 +33,33 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
         // SAFETY: the caller's promise.
         unsafe { copy_bytes(from, to, length) }
     }
+}
+
+/// Makes each copy, given as two offsets and a length, until one is out of bounds or longer than a lane
+/// takes. Returns how many it has made.
+///
+/// # Safety
+///
+/// As for [`copy`], with so many bytes at `from` and at `to`.
+#[inline(always)]
+pub(crate) unsafe fn copy_all(
+    (from, from_bytes): (*mut u8, usize),
+    (to, to_bytes): (*mut u8, usize),
+    copies: impl ExactSizeIterator<Item = (u64, u64, u64)>,
+) -> usize {
+    let (longest, count) =
+        (from_bytes.min(to_bytes).min(TRANSFER_BYTES_MAX as usize) as u64, copies.len());
+    for (done, (source, target, length)) in copies.enumerate() {
+        if length > longest
+            || source > from_bytes as u64 - length
+            || target > to_bytes as u64 - length
+        {
+            return done;
+        }
+        // SAFETY: both ranges are within those that the caller answers for.
+        unsafe { copy(from.add(source as usize), to.add(target as usize), length as usize) };
+    }
+    count
 }
 
 /// # Safety

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use tidewire_core::driver::{
     Abilities, Cause, Destination, Driver, Event, Fabric, LaneId, Message, Mode, Native, Ordered,
-    Posted, Queue, Received, Refusal, Work,
+    Posted, Queue, Received, Refusal, Run, Taken, Work,
 };
 use tidewire_core::memory::Memory;
 
@@ -96,20 +96,33 @@ pub struct SendQueue<'a> {
 impl<M: Memory> Queue<M> for SendQueue<'_> {
     #[inline(always)]
     fn post(&mut self, work: Work<'_, M>, mode: Mode) -> Result<Posted, Refusal> {
-        let may_finish = mode.contains(Mode::MAY_FINISH);
+        let may_finish = mode.contains(Mode::MAY_FINISH) && self.tally.is_empty();
         if !may_finish && self.tally.is_full() {
             return Err(Refusal::Full);
         }
         match self.link.perform(work, self.exports, || &mut self.imports[self.id.index()]) {
             Ok(value) if may_finish => Ok(Posted::Finished(value.unwrap_or(0))),
             Ok(value) => {
-                self.tally.count(self.id, value);
+                self.tally.count(self.id, 1, value);
                 Ok(Posted::Pending)
             }
             Err(setback) => {
                 suffer(self.link, self.agenda, self.id, setback).map(|()| Posted::Pending)
             }
         }
+    }
+
+    #[inline(never)]
+    fn post_run(&mut self, run: &Run<'_, M>, mode: Mode) -> Taken {
+        let (count, mut taken) =
+            (self.link.copy_run(run, self.exports, self.tally.room()), Taken::default());
+        if mode.contains(Mode::MAY_FINISH) && self.tally.is_empty() {
+            taken.finished = count;
+        } else if count > 0 {
+            self.tally.count(self.id, count as u16, None);
+            taken.pending = count;
+        }
+        if count == run.transfers.len() { taken } else { run.post_rest(self, mode, taken) }
     }
 
     #[inline(always)]

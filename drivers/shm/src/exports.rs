@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
-use tidewire_core::driver::Span;
+use tidewire_core::driver::{Span, Target};
 use tidewire_core::memory::{Keys, RailKeys};
 
 /// What a rail tells all of its peers.
@@ -97,13 +97,20 @@ impl Exports {
     /// The first byte of a span that lies in the region of its key.
     #[inline(always)]
     pub fn find(&self, span: Span) -> Option<*mut u8> {
-        let local = self.locals.get(slot(span.key, self.slot_mask))?;
-        if local.key.load(Acquire) != span.key.into() {
+        let (start, bytes) = self.find_rest(Target { address: span.address, key: span.key })?;
+        (span.length as usize <= bytes).then_some(start)
+    }
+
+    /// A place in the region of its key, and how many bytes that has from there.
+    #[inline(always)]
+    pub fn find_rest(&self, place: Target) -> Option<(*mut u8, usize)> {
+        let local = self.locals.get(slot(place.key, self.slot_mask))?;
+        if local.key.load(Acquire) != place.key.into() {
             return None;
         }
         let (start, bytes) = (local.start.load(Relaxed), local.length.load(Relaxed));
-        offset_of(span.address, span.length, local.address.load(Relaxed), bytes)
-            .map(|offset| start.wrapping_add(offset))
+        offset_of(place.address, 0, local.address.load(Relaxed), bytes)
+            .map(|offset| (start.wrapping_add(offset), bytes - offset))
     }
 
     /// Gives a range a key for local work, which names its first byte by `address`.

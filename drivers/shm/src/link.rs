@@ -15,7 +15,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
-use tidewire_core::driver::{Cause, LaneId, Payload, Refusal, Target, Work};
+use tidewire_core::driver::{Cause, LaneId, Payload, Refusal, Run, Target, Work};
 use tidewire_core::memory::{Memory, Rights};
 
 /// Short enough that one piece of a transfer does not keep a worker from its other work for long.
@@ -162,6 +162,42 @@ impl Link {
         }
         self.has_written = true;
         Ok(None)
+    }
+
+    /// Copies the bytes of the first `count_max` of a run, for as long as nothing is amiss. Returns how many
+    /// those are. They count as under way from the start, so a withdrawal of the region is not looked for again.
+    #[inline(always)]
+    pub fn copy_run<M>(&mut self, run: &Run<'_, M>, exports: &Exports, count_max: usize) -> usize {
+        let right = if run.is_write { Rights::WRITE } else { Rights::READ };
+        let view = self.windows.find(run.remote.key, &self.directory);
+        let far = view.and_then(|view| view.reach_rest(run.remote, right));
+        let (Some(near), Some(far), false) =
+            (exports.find_rest(run.local), far, self.mailbox.is_closed_by_peer())
+        else {
+            return 0;
+        };
+        let transfers = run.transfers.iter().take(count_max);
+        if run.is_write {
+            self.has_written = true;
+            // SAFETY: the window is mapped for writing, and the local region is valid while it is registered.
+            unsafe {
+                copy::copy_all(
+                    near,
+                    far,
+                    transfers.map(|it| (it.local_offset, it.remote_offset, it.length)),
+                )
+            }
+        } else {
+            self.settle();
+            // SAFETY: as for a write.
+            unsafe {
+                copy::copy_all(
+                    far,
+                    near,
+                    transfers.map(|it| (it.remote_offset, it.local_offset, it.length)),
+                )
+            }
+        }
     }
 
     /// Makes the lane's stores visible to all before any later load.

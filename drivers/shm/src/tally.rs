@@ -28,21 +28,31 @@ impl Tally {
     }
 
     #[inline(always)]
+    pub const fn is_empty(&self) -> bool {
+        self.units == 0
+    }
+
+    #[inline(always)]
     pub const fn is_full(&self) -> bool {
         self.units == UNITS_MAX
     }
 
-    /// Counts a unit for which there is room. `value` is what it found, if it is an atomic.
     #[inline(always)]
-    pub fn count(&mut self, lane: LaneId, value: Option<u64>) {
+    pub fn room(&self) -> usize {
+        (UNITS_MAX - self.units).into()
+    }
+
+    /// Counts units for which there is room. `value` is what the last found, if it is an atomic.
+    #[inline(always)]
+    pub fn count(&mut self, lane: LaneId, units: u16, value: Option<u64>) {
         if self.growing != lane.0.into() {
             if self.newest.count > 0 {
                 self.older.push_back(self.newest);
             }
             (self.newest.lane, self.newest.count, self.growing) = (lane, 0, lane.0.into());
         }
-        self.newest.count += 1;
-        self.units += 1;
+        self.newest.count += units;
+        self.units += units;
         if let Some(value) = value {
             (self.newest.value, self.growing) = (value, SEALED);
         }

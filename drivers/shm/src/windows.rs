@@ -39,6 +39,13 @@ impl View {
         let offset = offset_of(target.address, length, self.address, self.length)?;
         self.rights.contains(right).then(|| self.start.wrapping_add(offset))
     }
+
+    /// The same for all the bytes from there, with their number.
+    #[inline(always)]
+    pub fn reach_rest(&self, target: Target, right: Rights) -> Option<(*mut u8, usize)> {
+        let start = self.reach(target, 0, right)?;
+        Some((start, self.length - (start.addr() - self.start.addr())))
+    }
 }
 
 struct Window {

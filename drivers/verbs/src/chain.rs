@@ -4,7 +4,7 @@ use crate::completion::Ticket;
 use crate::sys::{self, check};
 use std::ffi::c_int;
 use std::{io, ptr};
-use tidewire_core::driver::{LaneId, Refusal, Span, Target};
+use tidewire_core::driver::{LaneId, Span, Target};
 use tidewire_core::memory::Atomic;
 
 /// What a work request does.
@@ -83,21 +83,19 @@ impl Chain {
         self.link(operation, span, if fenced { sys::IBV_SEND_FENCE } else { 0 });
     }
 
-    /// Adds work whose `length` bytes, which are within the inline limit, `fill` supplies now.
+    /// The place for the next work's `length` inline bytes, which are within the limit.
     #[inline(always)]
-    pub fn push_inline(
-        &mut self,
-        operation: Operation,
-        length: u32,
-        fenced: bool,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        let start = self.count * self.inline_bytes_max;
-        fill(self.inline.get_mut(start..start + length as usize).ok_or(Refusal::Fault)?)?;
+    pub fn inline_room(&mut self, length: u32) -> Option<&mut [u8]> {
+        self.inline.get_mut(self.count * self.inline_bytes_max..)?.get_mut(..length as usize)
+    }
+
+    /// Adds work whose bytes have been put there.
+    #[inline(always)]
+    pub fn push_inline(&mut self, operation: Operation, length: u32, fenced: bool) {
         let flags = sys::IBV_SEND_INLINE | if fenced { sys::IBV_SEND_FENCE } else { 0 };
         // The address is an offset until the chain is handed over.
-        self.link(operation, Span { address: start as u64, length, key: 0 }, flags);
-        Ok(())
+        let address = (self.count * self.inline_bytes_max) as u64;
+        self.link(operation, Span { address, length, key: 0 }, flags);
     }
 
     #[inline(always)]

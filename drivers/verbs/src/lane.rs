@@ -5,7 +5,7 @@ use crate::completion::Completion;
 use crate::rail::Opened;
 use std::io;
 use tidewire_core::driver::{
-    Abilities, Cause, Event, LaneId, Native, Payload, Refusal, Work, frame,
+    Abilities, Cause, Event, LaneId, Native, Payload, Refusal, Target, Work, frame,
 };
 use tidewire_core::memory::Memory;
 use tidewire_rc::{Account, Inbox, LaneBuffer, Ledger, Outgoing, ProbeWords};
@@ -84,11 +84,16 @@ impl Lane {
             Work::Atomic { at, atomic } if abilities.native.contains(Native::ATOMICS) => {
                 (Operation::Atomic(at, atomic), self.buffer.next_result()?)
             }
+            // With the length known, the commonest case needs no call to copy it.
+            Work::WriteInline { memory, offset, length: 8, to }
+                if abilities.inline_bytes_max >= 8 =>
+            {
+                return self.push_inline(memory, offset, 8, to, fenced);
+            }
             Work::WriteInline { memory, offset, length, to }
                 if length <= abilities.inline_bytes_max =>
             {
-                let fill = |bytes: &mut [u8]| Ok(memory.read(offset, bytes)?);
-                return self.chain.push_inline(Operation::Write(to), length, fenced, fill);
+                return self.push_inline(memory, offset, length, to, fenced);
             }
             Work::Send { header, payload } => {
                 return self.push_message(header, &payload, fenced, abilities.inline_bytes_max);
@@ -103,6 +108,21 @@ impl Lane {
         Ok(())
     }
 
+    #[inline(always)]
+    fn push_inline(
+        &mut self,
+        memory: &impl Memory,
+        offset: u64,
+        length: u32,
+        to: Target,
+        fenced: bool,
+    ) -> Result<(), Refusal> {
+        let bytes = self.chain.inline_room(length).ok_or(Refusal::Fault)?;
+        memory.read(offset, bytes)?;
+        self.chain.push_inline(Operation::Write(to), length, fenced);
+        Ok(())
+    }
+
     #[inline(never)]
     fn push_message<M: Memory>(
         &mut self,
@@ -113,10 +133,12 @@ impl Lane {
     ) -> Result<(), Refusal> {
         match self.buffer.frame(header, payload, inline_bytes_max, &mut [0; frame::BYTES])? {
             Outgoing::Inline(bytes) => {
-                self.chain.push_inline(Operation::Send, bytes.len() as u32, fenced, |into| {
-                    into.copy_from_slice(bytes);
-                    Ok(())
-                })
+                self.chain
+                    .inline_room(bytes.len() as u32)
+                    .ok_or(Refusal::Fault)?
+                    .copy_from_slice(bytes);
+                self.chain.push_inline(Operation::Send, bytes.len() as u32, fenced);
+                Ok(())
             }
             Outgoing::Staged(span) => {
                 self.chain.push(Operation::StagedSend, span, fenced);

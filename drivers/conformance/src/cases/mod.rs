@@ -7,6 +7,7 @@ mod lanes;
 mod messages;
 mod ordering;
 mod queues;
+mod runs;
 mod transfers;
 
 use std::fmt;
@@ -55,6 +56,12 @@ macro_rules! with_cases {
                 a_finished_write_no_longer_needs_its_source
                 a_probe_makes_earlier_writes_visible
                 work_that_finishes_at_once_is_done_and_raises_no_event
+            }
+            runs {
+                a_run_of_writes_moves_its_bytes_and_no_others
+                a_run_of_reads_moves_its_bytes_and_no_others
+                a_run_stops_at_a_unit_that_is_refused
+                no_work_finishes_at_once_behind_work_that_is_pending
             }
             atomics {
                 fetch_add_returns_the_old_value_and_wraps

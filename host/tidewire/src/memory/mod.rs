@@ -175,8 +175,8 @@ impl Memory for Bytes {
         let Ok(word) = <&mut [u8; 8]>::try_from(&mut *into) else {
             return self.read_any(offset, into);
         };
-        match self.shared.load(offset) {
-            Some(value) => *word = value.to_ne_bytes(),
+        match self.shared.word(offset) {
+            Some(place) => *word = shared::acquire(place).to_ne_bytes(),
             None => *word = self.read_odd_word(offset)?.to_ne_bytes(),
         }
         Ok(())

@@ -69,11 +69,9 @@ impl Shared {
         self.length
     }
 
-    /// The value of the word at `offset`, if that is in bounds and aligned.
     #[inline(always)]
-    pub fn load(&self, offset: u64) -> Option<u64> {
-        // Rust allows only relaxed loads of memory that cannot be written.
-        self.word(offset).map(|word| word.load(Relaxed)).inspect(|_| fence(Acquire))
+    fn load(&self, offset: u64) -> Option<u64> {
+        self.word(offset).map(acquire)
     }
 
     /// An aligned word is read in one piece.
@@ -143,8 +141,9 @@ impl Shared {
             .then(|| self.start.as_ptr().wrapping_add(offset))
     }
 
+    /// The word at `offset`, if that is in bounds and aligned.
     #[inline(always)]
-    fn word(&self, offset: u64) -> Option<&AtomicU64> {
+    pub fn word(&self, offset: u64) -> Option<&AtomicU64> {
         if offset >= self.words_end {
             return None;
         }
@@ -156,6 +155,14 @@ impl Shared {
         // SAFETY: the word is aligned, and `self` keeps it allocated.
         Some(unsafe { word.as_ref() })
     }
+}
+
+/// Rust allows only relaxed loads of memory that cannot be written.
+#[inline(always)]
+pub(super) fn acquire(word: &AtomicU64) -> u64 {
+    let value = word.load(Relaxed);
+    fence(Acquire);
+    value
 }
 
 #[cfg(test)]

@@ -39,7 +39,7 @@ use queue::Queue;
 use std::os::fd::BorrowedFd;
 use tidewire_core::control::{LaneOutcome, LaneStep};
 use tidewire_core::driver::{
-    self, Abilities, Destination, Event, LaneId, Message, Reach, Received,
+    self, Abilities, Destination, Event, LaneId, Message, Poster, Reach, Received,
 };
 use tidewire_mlx5::Mlx5;
 use tidewire_shm::Shm;
@@ -90,9 +90,13 @@ impl driver::Driver<Bytes> for Rail {
         call!(self, reach())
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
     fn queue(&mut self, lane: LaneId) -> Option<Queue<'_>> {
-        Queue::of(self, lane)
+        Some(Queue(self, lane))
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn lend_queue<P: Poster<Bytes>>(&mut self, lane: LaneId, poster: P) -> P::Output {
+        queue::lend(self, lane, poster)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

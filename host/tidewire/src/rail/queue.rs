@@ -2,61 +2,64 @@
 
 use super::{Rail, outlined};
 use crate::memory::Bytes;
-use tidewire_core::driver::{self, Driver, LaneId, Mode, Posted, Refusal, Work};
-use tidewire_mlx5::Mlx5;
+use tidewire_core::driver::{self, Driver, LaneId, Mode, Posted, Poster, Refusal, Work};
 
-/// Those of the drivers that do native work are inlined, so each caller gets only the code for its kind of work.
-pub(crate) enum Queue<'a> {
-    Mlx5(<Mlx5 as Driver<Bytes>>::Queue<'a>),
-    Shm(tidewire_shm::SendQueue<'a>),
-    Verbs(tidewire_verbs::SendQueue<'a>),
-    Other(&'a mut Rail, LaneId),
-}
-
-impl<'a> Queue<'a> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn of(rail: &'a mut Rail, lane: LaneId) -> Option<Self> {
-        match rail {
-            Rail::Mlx5(rail) => Driver::<Bytes>::queue(rail, lane).map(Self::Mlx5),
-            Rail::Shm(rail) => Driver::<Bytes>::queue(rail, lane).map(Self::Shm),
-            Rail::Verbs(rail) => Driver::<Bytes>::queue(rail, lane).map(Self::Verbs),
-            Rail::Tcp(_) | Rail::Loopback(_) => Some(Self::Other(rail, lane)),
-        }
-    }
-}
+/// It tells the drivers apart at each call, so the core has [`lend`] do that once instead.
+pub(crate) struct Queue<'a>(pub &'a mut Rail, pub LaneId);
 
 impl driver::Queue<Bytes> for Queue<'_> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
     fn post(&mut self, work: Work<'_, Bytes>, mode: Mode) -> Result<Posted, Refusal> {
-        match self {
-            Self::Mlx5(queue) => queue.post(work, mode),
-            Self::Shm(queue) => queue.post(work, mode),
-            Self::Verbs(queue) => queue.post(work, mode),
-            &mut Self::Other(ref mut rail, lane) => {
-                let rail = &mut **rail;
-                outlined(move || match rail {
-                    Rail::Tcp(rail) => rail.queue(lane).ok_or(Refusal::Full)?.post(work, mode),
-                    Rail::Loopback(rail) => rail.queue(lane).ok_or(Refusal::Full)?.post(work, mode),
-                    _ => unreachable!(),
-                })
-            }
+        let Self(rail, lane) = self;
+        match rail {
+            Rail::Mlx5(rail) => post(rail, *lane, work, mode),
+            Rail::Verbs(rail) => post(rail, *lane, work, mode),
+            Rail::Shm(rail) => post(rail, *lane, work, mode),
+            Rail::Tcp(rail) => post(rail, *lane, work, mode),
+            Rail::Loopback(rail) => post(rail, *lane, work, mode),
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
     fn ring(&mut self) {
-        match self {
-            Self::Mlx5(queue) => driver::Queue::<Bytes>::ring(queue),
-            Self::Shm(queue) => driver::Queue::<Bytes>::ring(queue),
-            Self::Verbs(queue) => driver::Queue::<Bytes>::ring(queue),
-            &mut Self::Other(ref mut rail, lane) => {
-                let rail = &mut **rail;
-                outlined(move || match rail {
-                    Rail::Tcp(rail) => rail.queue(lane).map(|mut queue| queue.ring()),
-                    Rail::Loopback(rail) => rail.queue(lane).map(|mut queue| queue.ring()),
-                    _ => unreachable!(),
-                });
-            }
+        let Self(rail, lane) = self;
+        match rail {
+            Rail::Mlx5(rail) => ring(rail, *lane),
+            Rail::Verbs(rail) => ring(rail, *lane),
+            Rail::Shm(rail) => ring(rail, *lane),
+            Rail::Tcp(rail) => ring(rail, *lane),
+            Rail::Loopback(rail) => ring(rail, *lane),
         }
+    }
+}
+
+#[inline(always)]
+fn post(
+    rail: &mut impl Driver<Bytes>,
+    lane: LaneId,
+    work: Work<'_, Bytes>,
+    mode: Mode,
+) -> Result<Posted, Refusal> {
+    driver::Queue::post(&mut rail.queue(lane).ok_or(Refusal::Full)?, work, mode)
+}
+
+#[inline(always)]
+fn ring(rail: &mut impl Driver<Bytes>, lane: LaneId) {
+    if let Some(mut queue) = rail.queue(lane) {
+        driver::Queue::ring(&mut queue);
+    }
+}
+
+/// The drivers that do native work each get code of their own, for just the kind of work that `poster` has.
+/// That of the two fastest is inlined.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn lend<P: Poster<Bytes>>(rail: &mut Rail, lane: LaneId, poster: P) -> P::Output {
+    if let Rail::Mlx5(rail) = rail {
+        return rail.lend_queue(lane, poster);
+    }
+    match rail {
+        Rail::Shm(rail) => rail.lend_queue(lane, poster),
+        other => outlined(move || match other {
+            Rail::Verbs(rail) => rail.lend_queue(lane, poster),
+            other => poster.post_to(&mut Queue(other, lane)),
+        }),
     }
 }

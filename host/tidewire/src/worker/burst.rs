@@ -3,7 +3,7 @@
 use super::Worker;
 use crate::memory::Bytes;
 use crate::rail::Rail;
-use crate::{Flow, Region, RemoteId, RequestId, Result};
+use crate::{Flow, Region, RemoteId, RequestId, Result, Shortfall, Transfer};
 
 /// Operations of one [`Flow`], for which the regions, the fence and the lane are looked at once.
 ///
@@ -82,6 +82,23 @@ impl Burst<'_> {
         Ok(self.0.submit_silent(local_offset, remote_offset, length)?)
     }
 
+    /// Takes on an operation for each transfer, for less than [`submit`](Self::submit) would, and puts its
+    /// request at the same place in `requests`, which must be as long.
+    #[inline]
+    pub fn submit_all(
+        &mut self,
+        transfers: &[Transfer],
+        requests: &mut [RequestId],
+    ) -> Result<(), Shortfall> {
+        self.0.submit_all(transfers, requests)
+    }
+
+    /// The same for operations that get no completion.
+    #[inline]
+    pub fn submit_all_silent(&mut self, transfers: &[Transfer]) -> Result<(), Shortfall> {
+        self.0.submit_all_silent(transfers)
+    }
+
     /// Starts those that have been posted, with one doorbell.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn ring(&mut self) {
@@ -110,6 +127,9 @@ impl Worker {
     /// Begins a burst of a flow's operations.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn burst(&mut self, flow: &Flow) -> Result<Burst<'_>> {
-        Ok(Burst(self.core.burst(flow)?))
+        match self.core.burst(flow) {
+            Ok(burst) => Ok(Burst(burst)),
+            Err(refusal) => Err(refusal.into()),
+        }
     }
 }

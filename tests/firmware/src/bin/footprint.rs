@@ -56,7 +56,7 @@ extern "C" fn _start() {
     keep!(Worker:
         id rails register register_with set_far_rails set_place set_probe_keys deregister check_unused
         set_bounce set_rendezvous_buffers describe import release remote_address
-        submit submit_silent notify fence acknowledge flush flush_all check_room_for_flush cancel
+        submit submit_silent put_flow get_flow burst notify fence acknowledge flush flush_all check_room_for_flush cancel
         progress arm completion completion_of notification event
         connect accept close abort revoke ping replace_lane lane_endpoint
         chore set_time deadline_us lane_done control_received control_lost

@@ -12,15 +12,16 @@ mod pair;
 mod script;
 
 use defmt::info;
-use tidewire_core::driver::{Native, Ordered};
+use tidewire_core::driver::{Mode, Native, Ordered};
 use tidewire_core::memory::Rights;
 use tidewire_core::{Limits, Traits};
 
 fn main() {
     info!("all flags: {} {} {} {}", Rights::all(), Traits::all(), Native::all(), Ordered::all());
+    info!("and those of a post: {}", Mode::all());
     info!("some flags: {} {}", Rights::READ | Rights::ATOMIC, Traits::empty());
     // These sizes have room for batches.
-    defmt::assert_eq!(Limits::DEFAULT.check().is_ok(), cfg!(feature = "full"));
+    defmt::assert_eq!(Limits::DEFAULT.check().is_ok(), cfg!(feature = "batches"));
 
     let runs: [(_, fn()); 2] = [
         ("loopback", || script::run(&mut loopback::pair())),
