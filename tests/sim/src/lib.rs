@@ -61,6 +61,6 @@ pub use history::{AreaId, End, History, Kind, Side, SideId, Tick, Touches, Windo
 pub use plan::{AreaPlan, NodePlan};
 pub use tally::Tally;
 pub use world::{
-    BatchOrder, BlockOrder, Caller, Channels, Death, Layout, Mail, Network, Node, Order, Posting,
-    Rail, Region, Stage, Tap, TaskOrder, Verb, World, network,
+    BatchOrder, BlockOrder, BurstCall, BurstEnd, Caller, Channels, Death, KeptFlow, Layout, Mail,
+    Network, Node, Order, Posting, Rail, Region, Stage, Tap, TaskOrder, Verb, World, network,
 };

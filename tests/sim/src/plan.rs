@@ -19,6 +19,8 @@ pub struct AreaPlan {
     pub traits: Traits,
     /// Who does its atomics.
     pub atomics: AtomicDomain,
+    /// The rails that are far from it, as a mask of their numbers.
+    pub far_rails: u8,
 }
 
 impl AreaPlan {
@@ -30,6 +32,7 @@ impl AreaPlan {
         rights: Rights::all(),
         traits: Traits::empty(),
         atomics: AtomicDomain::Rail(0),
+        far_rails: 0,
     };
     /// Memory that no rail can reach.
     pub const UNKEYED: Self = Self { keyed: false, atomics: AtomicDomain::Cpu, ..Self::KEYED };
@@ -38,6 +41,9 @@ impl AreaPlan {
         let mut area = if dice.percent(keyed_percent) { Self::KEYED } else { Self::UNKEYED };
         area.traits.set(Traits::RELAXED, dice.percent(15));
         area.traits.set(Traits::DEVICE, dice.percent(15));
+        if dice.percent(40) {
+            area.far_rails = dice.u8(..1 << rails);
+        }
         if area.keyed {
             let rail = AtomicDomain::Rail(dice.u16(..rails as u16));
             area.atomics = dice.pick(&[AtomicDomain::Cpu, rail, rail]);

@@ -213,6 +213,9 @@ impl Run<'_, '_> {
                 let ((port, lane), stalled) =
                     (self.world.nodes[node].lanes[lane], self.dice.bool());
                 self.world.record().note(format_args!("{lane:?} of node {node} stalls: {stalled}"));
+                if stalled && self.weather.short_timeout_us.is_some() {
+                    self.world.record().harm(Some(node), format_args!("it may count as hung"));
+                }
                 network(|network| network.set_lane_stalled(port, lane, stalled));
             }
             (Accident::FailLane | Accident::StallLane, None) => {}

@@ -6,7 +6,7 @@ use crate::history::{AreaId, History, Kind, Work};
 
 type Sight = (&'static str, fn(&History, &Work) -> bool);
 
-pub(crate) const SIGHTS: [Sight; 31] = [
+pub(crate) const SIGHTS: [Sight; 32] = [
     ("a put landed after its completion", |_, work| {
         work.kind == Kind::Put && work.succeeded() && work.landed() > work.ended
     }),
@@ -31,6 +31,12 @@ pub(crate) const SIGHTS: [Sight; 31] = [
     }),
     ("work ran on 64 lanes", |history, work| {
         work.moves_data() && work.succeeded() && history.side_of(work).lanes == 64
+    }),
+    ("work ran on a region that some rails are far from", |history, work| {
+        let has_far_rails = |area: &AreaId| history.areas[area.0].plan.far_rails != 0;
+        work.succeeded()
+            && work.targets.iter().any(has_far_rails)
+            && history.side_of(work).lanes > 1
     }),
     ("a node worked on itself", |history, work| {
         work.succeeded() && work.side.is_some_and(|side| history[side.peer()].node == work.node)

@@ -6,7 +6,7 @@ use tidewire_core::{Counters, Failure, Reason, Resource};
 use tidewire_loopback::Mishap;
 
 use crate::sights::SIGHTS;
-use crate::world::{Death, Sighting, World, network};
+use crate::world::{BurstEvent, Death, Sighting, World, network};
 
 /// Something that some runs must reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub(crate) enum Situation {
     Seen(&'static str),
     Network(Mishap),
     AtQueue(Sighting),
+    InBurst(BurstEvent),
     Failed(Failure),
     TaskFailed(Failure),
     Ended(Reason),
@@ -74,6 +75,7 @@ impl Default for Tally {
             .chain(SIGHTS.map(|(name, _)| Seen(name)))
             .chain(Mishap::ALL.map(Network))
             .chain(Sighting::ALL.map(AtQueue))
+            .chain(BurstEvent::ALL.map(InBurst))
             .chain(failures.map(Failed))
             .chain(failures.map(TaskFailed))
             .chain([TaskFailed(Failure::TimedOut)])
@@ -110,6 +112,9 @@ impl Tally {
             self.add_times(Situation::Network(mishap), counters.happened(mishap));
         }
         world.sightings().iter().for_each(|&sighting| self.add(Situation::AtQueue(sighting)));
+        for &event in world.nodes.iter().flat_map(|node| &node.burst_events) {
+            self.add(Situation::InBurst(event));
+        }
         let history = world.history();
         for (name, shows) in SIGHTS {
             let times = history.works.iter().filter(|work| shows(&history, work)).count();

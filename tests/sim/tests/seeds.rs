@@ -2,7 +2,7 @@
 
 use tidewire_sim::{campaign, setting};
 
-const RUNS: u64 = 600;
+const RUNS: u64 = 2000;
 
 #[test]
 fn every_run_keeps_the_guarantees_and_together_they_reach_every_rare_situation() {

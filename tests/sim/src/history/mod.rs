@@ -118,10 +118,12 @@ impl History {
     }
 
     /// Begins the record of a request, whose places and bytes are still to be filled in.
-    pub(crate) fn begin(&mut self, node: usize, side: Option<SideId>, kind: Kind) -> &mut Work {
-        self.now += 1;
+    pub(crate) fn begin(&mut self, side: SideId, kind: Kind) -> WorkId {
+        let (id, node) = (WorkId(self.works.len()), self[side].node);
+        self.note(format_args!("side {} begins work {}: {kind:x?}", side.0, id.0));
+        let side = Some(side).filter(|_| kind != Kind::FlushAll);
         self.works.push(Work {
-            id: WorkId(self.works.len()),
+            id,
             kind,
             role: Role::Request,
             node,
@@ -152,7 +154,7 @@ impl History {
             moved_us: 0,
             result: None,
         });
-        self.works.last_mut().expect("it was just pushed")
+        id
     }
 
     /// Forgets `first` and all later work, which was refused.

@@ -1,6 +1,7 @@
 //! An application that makes random calls.
 
 mod batches;
+mod bursts;
 
 use fastrand::Rng;
 use tidewire_core::{AtomicDomain, Error, NOTIFICATION_BYTES_MAX};
@@ -17,6 +18,9 @@ enum Call {
     Atomic,
     /// A transfer, a fence, and a transfer the other way that shares one of its ranges.
     Chain,
+    Burst,
+    /// Releases the remote region of a flow.
+    Release,
     Notify,
     Fence,
     Flush,
@@ -49,6 +53,8 @@ impl Workload {
             (Get, dice.pick(&[0, 3, 8])),
             (Atomic, dice.pick(&[0, 2, 5])),
             (Chain, dice.pick(&[0, 1, 3])),
+            (Burst, dice.pick(&[0, 3, 10])),
+            (Release, dice.pick(&[0, 1, 4])),
             (Notify, dice.pick(&[0, 2, 6])),
             (Fence, dice.pick(&[1, 4, 10])),
             (Flush, dice.pick(&[0, 1, 3])),
@@ -74,9 +80,10 @@ impl Workload {
         self.calls.extend(often.repeat(self.calls.len() / 2));
     }
 
-    /// Makes most calls short operations and flushes.
+    /// Makes most calls short operations, bursts and flushes.
     pub fn favour_short_work(&mut self) {
-        let often = [Call::Put, Call::Put, Call::Get, Call::Atomic, Call::Flush, Call::Fence];
+        use Call::*;
+        let often = [Put, Put, Get, Atomic, Burst, Flush, Fence];
         self.calls.extend(often.repeat(self.calls.len() / 2));
         self.bytes_max = self.bytes_max.min(200);
     }
@@ -89,6 +96,8 @@ impl Workload {
             Call::Get => Verb::Get(length),
             Call::Atomic => dice.pick(&[Verb::FetchAdd, Verb::CompareSwap]),
             Call::Chain => return self.chain(dice, world, side, length.max(1)),
+            Call::Burst => return self.burst(dice, world, side),
+            Call::Release => return bursts::release(dice, world, side),
             Call::Notify => {
                 return world.on(side).notify(length.min(NOTIFICATION_BYTES_MAX)).map(drop);
             }

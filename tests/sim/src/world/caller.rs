@@ -156,14 +156,9 @@ impl Caller<'_, '_> {
         remote: RemoteId,
     ) -> (WorkId, Local, Remote) {
         let (own, peers) = (&self.own[order.local], &self.peers[order.remote]);
-        let kind = order.kind(&self.history.borrow(), peers.area);
-        let id = self.begin(kind);
         let history = &mut *self.history.borrow_mut();
-        history.note(format_args!("work {} is {order:?} of area {}", id.0, peers.area.0));
-        order.place(history, id, own.area, peers.area);
-        let work = &history[id];
-        let [from, to] = [work.local, work.remote].map(|place| place.map_or(0, |at| at.offset));
-        (id, own.id.slice(from, work.bytes.len() as u64), remote.at(to))
+        let (id, [from, to]) = order.begin(history, self.side, [own, peers]);
+        (id, own.id.slice(from, history[id].bytes.len() as u64), remote.at(to))
     }
 
     /// Begins the record of a notification, and gives it bytes that no other has.
@@ -202,11 +197,7 @@ impl Caller<'_, '_> {
     }
 
     pub(super) fn begin(&mut self, kind: Kind) -> WorkId {
-        let history = &mut *self.history.borrow_mut();
-        let (node, side) = (history[self.side].node, self.side);
-        let id = history.begin(node, Some(side).filter(|_| kind != Kind::FlushAll), kind).id;
-        history.note(format_args!("side {} begins work {}: {kind:x?}", side.0, id.0));
-        id
+        self.history.borrow_mut().begin(self.side, kind)
     }
 
     pub(super) fn conclude(

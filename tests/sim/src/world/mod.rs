@@ -2,6 +2,7 @@
 
 mod batch;
 mod blocks;
+mod burst;
 mod caller;
 mod control;
 mod moves;
@@ -24,6 +25,8 @@ use crate::history::{AreaId, History, Side, SideId};
 use crate::plan::{AreaPlan, NodePlan};
 pub use batch::{BatchOrder, TaskOrder};
 pub use blocks::{BlockOrder, Layout};
+pub(crate) use burst::BurstEvent;
+pub use burst::{BurstCall, BurstEnd, KeptFlow};
 pub use caller::Caller;
 pub use control::{Channels, Mail};
 pub use node::Node;

@@ -8,10 +8,10 @@ use tidewire_core::{
 };
 use tidewire_loopback::{Port, PortId};
 
-use super::Stage;
 use super::control::{Channels, Mail};
 use super::rail::{Rail, ThisThread, network};
 use super::statuses::Batches;
+use super::{BurstEvent, KeptFlow, Stage};
 use crate::check::Rule;
 use crate::history::{Kind, SideId, Tick, Window, WorkId};
 use crate::plan::NodePlan;
@@ -53,6 +53,9 @@ pub struct Node<'a> {
     /// Since when one of its rails resets lanes, which harms new connections too.
     pub(crate) resetting_since: Option<Tick>,
     pub(crate) plan: NodePlan,
+    /// Every flow that its application has made, and what their bursts have met.
+    pub(crate) flows: Vec<KeptFlow>,
+    pub(crate) burst_events: Vec<BurstEvent>,
     pub(super) batches: Batches,
     pub(super) endpoints: Vec<(EndpointId, SideId)>,
     pub(super) requests: Vec<(RequestId, WorkId)>,
@@ -82,6 +85,8 @@ impl<'a> Node<'a> {
             is_stopped: false,
             resetting_since: None,
             plan: plan.clone(),
+            flows: Vec::new(),
+            burst_events: Vec::new(),
             batches: Batches::default(),
             endpoints: Vec::new(),
             requests: Vec::new(),

@@ -3,7 +3,8 @@
 use fastrand::Rng;
 use tidewire_core::memory::Atomic;
 
-use crate::history::{Area, AreaId, Claim, End, History, Kind, Place, User, WorkId};
+use super::Region;
+use crate::history::{Area, AreaId, Claim, End, History, Kind, Place, SideId, User, WorkId};
 
 /// What an [`Order`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,8 +61,21 @@ pub(super) fn pattern(salt: u64, length: usize) -> Vec<u8> {
 }
 
 impl Order {
+    /// Begins its record, and returns that with the offsets of its ranges in the two regions.
+    pub(super) fn begin(
+        &self,
+        history: &mut History,
+        side: SideId,
+        [own, peers]: [&Region; 2],
+    ) -> (WorkId, [u64; 2]) {
+        let id = history.begin(side, self.kind(history, peers.area));
+        history.note(format_args!("work {} is {self:?} of area {}", id.0, peers.area.0));
+        self.place(history, id, own.area, peers.area);
+        (id, [history[id].local, history[id].remote].map(|place| place.map_or(0, |at| at.offset)))
+    }
+
     /// The request's kind. Its operand is made from the number that the request will have.
-    pub(super) fn kind(&self, history: &History, remote: AreaId) -> Kind {
+    fn kind(&self, history: &History, remote: AreaId) -> Kind {
         let number = history.works.len();
         let operand = (number as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         match self.verb {
@@ -76,7 +90,7 @@ impl Order {
     }
 
     /// Gives `work` its places and its bytes.
-    pub(super) fn place(&self, history: &mut History, work: WorkId, local: AreaId, remote: AreaId) {
+    fn place(&self, history: &mut History, work: WorkId, local: AreaId, remote: AreaId) {
         history.works[work.0].targets.push(remote);
         let (source, length) = match self.verb {
             Verb::Put(length) => (End::Local, length),

@@ -121,16 +121,16 @@ impl Queue<Window> for SendQueue<'_, '_> {
             }
             (None, work) => work,
         };
-        if mode.contains(Mode::MAY_FINISH) && !stage.queues.borrow_mut().is_idle(node, lane) {
-            let what = format!("node {node} lets work finish at once on a busy lane");
-            stage.history.borrow_mut().complain(Rule::Order, what);
-        }
         let (text, reach) = (rail.describe(&work), reach(&work));
         let is_probe = matches!(work, Work::Probe);
         let result = rail.port.queue(lane).ok_or(Refusal::Full)?.post(work, mode);
         let fenced = if mode.contains(Mode::FENCED) { "fenced " } else { "" };
         rail.trace(format_args!("posts on lane {}: {fenced}{text}: {result:?}", lane.0));
         result.inspect(|&posted| {
+            if posted != Posted::Pending && !stage.queues.borrow_mut().is_idle(node, lane) {
+                let what = format!("node {node} has work finish at once on a busy lane");
+                stage.history.borrow_mut().complain(Rule::Order, what);
+            }
             stage.queues.borrow_mut().note_post(node, lane, posted, is_probe);
             rail.note_post(reach);
         })

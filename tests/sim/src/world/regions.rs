@@ -49,7 +49,7 @@ impl Region {
         let areas = &mut history.borrow_mut().areas;
         let area = AreaId(areas.len());
         areas.push(Area::new(plan, length));
-        let AreaPlan { keyed, rights, traits, atomics } = plan;
+        let AreaPlan { keyed, rights, traits, atomics, far_rails } = plan;
         let address = area.address();
         let window = |actor| Window { area, actor };
         let relaxed = traits.contains(Traits::RELAXED);
@@ -69,6 +69,8 @@ impl Region {
         let info = RegionInfo { address, length, rights, traits, atomics };
         let id = node.worker.register(window(Actor::Cpu), info, &keys, Self::SECRET);
         let id = id.expect("the plan has room");
+        let far: Vec<_> = (0..u8::BITS as u16).filter(|rail| far_rails >> rail & 1 != 0).collect();
+        node.worker.set_far_rails(id, &far).expect("the node has these rails");
         let mut buffer = vec![0; descriptor_bytes(node.ports.len())];
         let descriptor = node.worker.describe(id, &mut buffer).expect("it is registered").to_vec();
         Self { area, id, descriptor, keys }
@@ -76,6 +78,8 @@ impl Region {
 
     pub(super) fn deregister(&self, stage: &Stage, node: &mut Node<'_>) -> Result<(), Error> {
         node.worker.deregister(self.id)?;
+        // A rendezvous of a peer's that waits for a buffer can now be refused.
+        node.is_asleep = false;
         for (&port, &keys) in node.ports.iter().zip(&self.keys) {
             network(|network| network.deregister(port, keys));
         }

@@ -268,3 +268,25 @@ fn a_flush_that_waits_for_room_on_one_lane_does_not_probe_the_other_again() -> R
     assert_eq!(posted(Kind::Probe), 2);
     Ok(())
 }
+
+#[test]
+fn a_fence_or_a_flush_behind_a_native_atomic_that_has_ended_probes_its_lane() -> Result<(), Error> {
+    for verb in [Verb::FetchAdd, Verb::CompareSwap] {
+        for is_flushed in [false, true] {
+            let stage = &mut Stage::default();
+            let (mut world, side) = connected(stage, &plans::<2>(two_lanes));
+            let atomic = world.on(side).submit(verb)?;
+            assert_done(&mut world, &[atomic]);
+            assert_eq!([Kind::Atomic, Kind::Probe].map(posted), [1, 0]);
+            let later = match is_flushed {
+                true => world.on(side).flush()?,
+                false => {
+                    world.on(side).fence().and_then(|()| world.on(side).submit(Verb::Put(8)))?
+                }
+            };
+            assert_eq!([Kind::Probe, Kind::WriteInline].map(posted), [1, 0]);
+            assert_done(&mut world, &[later]);
+        }
+    }
+    Ok(())
+}

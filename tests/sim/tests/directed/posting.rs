@@ -1,8 +1,8 @@
-//! Posting, doorbells and completions.
+//! Posting and completions.
 
-use tidewire_core::{Error, Reason};
+use tidewire_core::{Error, Reason, Resource};
 use tidewire_loopback::{Kind, Profile};
-use tidewire_sim::{Order, Stage, Verb};
+use tidewire_sim::{Stage, Verb};
 
 use crate::scene::*;
 
@@ -41,9 +41,9 @@ fn an_endpoint_does_not_inherit_a_doorbell_that_was_left_for_progress() -> Resul
     let sides: Vec<_> =
         [first].into_iter().chain((1..PEERS).map(|_| world.connect(0, 1))).collect();
     world.settle();
-    let (silent, last) = (Order { silent: true, ..Verb::Put(8).into() }, sides[PEERS - 1]);
+    let (put, last) = (silent(Verb::Put(8)), sides[PEERS - 1]);
     for &side in &sides {
-        world.on(side).submit(silent)?;
+        world.on(side).submit(put)?;
     }
     world.on(last).flush()?;
     world.progress(0);
@@ -58,7 +58,7 @@ fn an_endpoint_does_not_inherit_a_doorbell_that_was_left_for_progress() -> Resul
 
     let heir = world.connect(0, 1);
     world.settle();
-    let put = world.on(heir).submit(silent)?;
+    let put = world.on(heir).submit(put)?;
     world.rest();
     assert!(!is_untouched(&world, put));
     Ok(())
@@ -76,4 +76,18 @@ fn software_puts_share_a_completion_header_from_version_2() {
         assert_done(&mut world, &puts);
         assert_eq!(heard.take().iter().map(|(_, header)| header[0]).collect::<Vec<_>>(), kinds);
     }
+}
+
+#[test]
+fn a_put_that_is_refused_leaves_nothing_for_a_flush_to_doubt() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.limits.requests = 3));
+    let get = world.on(side).submit(Verb::Get(8))?;
+    assert_eq!(world.on(side).submit(Verb::Put(8)), Err(Error::Full(Resource::Requests)));
+    assert_done(&mut world, &[get]);
+    world.on(side).abort()?;
+    world.settle();
+    let flush = world.on(side).flush_all()?;
+    assert_done(&mut world, &[flush]);
+    Ok(())
 }

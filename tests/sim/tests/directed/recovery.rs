@@ -108,3 +108,32 @@ fn a_flush_whose_probe_was_answered_still_waits_for_a_notification_that_is_sent_
     assert_done(&mut world, &works);
     Ok(())
 }
+
+#[test]
+fn silent_puts_are_posted_again_from_the_ring_of_a_dead_lane_even_if_that_is_full()
+-> Result<(), Error> {
+    const DEPTH: u64 = 16;
+    // With one lane they go into the ring that they leave, and with two into the other.
+    for (lanes, count) in [(1, 3), (1, DEPTH), (2, 3), (2, DEPTH)] {
+        let stage = &mut Stage::default();
+        let nodes = plans::<2>(|plan| {
+            (plan.config.lanes_per_rail, plan.limits.lane_depth) = (lanes, DEPTH as usize);
+            plan.limits.requests = 3;
+        });
+        let (mut world, side) = connected(stage, &nodes);
+        set_pace(Pace::Manual);
+        let puts = (0..count).map(|_| world.on(side).submit(silent(Verb::Put(8))));
+        let puts = puts.collect::<Result<Vec<_>, _>>()?;
+        assert_eq!(world.nodes[0].worker.vacancy().requests, world.nodes[0].empty.requests);
+        world.fail_lane(0, 0);
+        set_pace(Pace::Automatic);
+        let flush = world.on(side).flush()?;
+        assert_done(&mut world, &[flush]);
+        assert_eq!(posted(Kind::WriteInline), 2 * count);
+        assert!(
+            puts.iter().all(|&put| world.history()[put].landed() < world.history()[flush].ended
+                && !is_untouched(&world, put))
+        );
+    }
+    Ok(())
+}

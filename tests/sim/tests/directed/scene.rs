@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use tidewire_core::{Failure, Reason};
-use tidewire_loopback::{Kind, Pace, Step};
-use tidewire_sim::{AreaPlan, NodePlan, SideId, Stage, WorkId, World, network};
+use tidewire_loopback::{Action, Kind, Pace, Step};
+use tidewire_sim::{AreaPlan, NodePlan, Order, SideId, Stage, Verb, WorkId, World, network};
 
 /// Plain nodes, each changed in the same way.
 pub fn plans<const COUNT: usize>(change: impl Fn(&mut NodePlan)) -> [NodePlan; COUNT] {
@@ -40,6 +40,11 @@ pub fn connected<'a>(stage: &'a mut Stage, plans: &[NodePlan]) -> (World<'a>, Si
     world.settle();
     assert!(world.history()[side].connected.is_some());
     (world, side)
+}
+
+/// An operation that gets no completion.
+pub fn silent(verb: Verb) -> Order {
+    Order { silent: true, ..verb.into() }
 }
 
 pub fn set_pace(pace: Pace) {
@@ -93,6 +98,15 @@ pub fn steps() -> Vec<Step> {
     let mut steps = Vec::new();
     network(|network| network.steps(&mut steps));
     steps
+}
+
+/// Takes the fewest steps that give the first rail of the first node an event.
+pub fn step_to_event(world: &mut World<'_>) {
+    while !network(|network| network.has_event(world.nodes[0].ports[0])) {
+        let steps = steps().into_iter().filter(|step| step.action != Action::Fail);
+        let step = steps.min_by_key(|step| step.action != Action::Acknowledge);
+        world.take(step.expect("the rail has work"));
+    }
 }
 
 /// The puts and gets that the first node has posted on a rail.
