@@ -64,8 +64,12 @@ static void client(int from_server) {
   check(tidewire_request_free(request));
   check(tidewire_acknowledge(peer));  // or work behind the next fence would fail
 
-  check(tidewire_put_silent(peer, from, to));
-  check(tidewire_fence(peer));  // the notification cannot overtake the put
+  tidewire_flow_t flow;
+  tidewire_transfer_t words[] = {{0, 0, 5}, {5, 5, sizeof text - 5}};  // offset here, offset there, length
+  check(tidewire_put_flow(peer, source, inbox, &flow));
+  check(tidewire_flow_submit(flow, words, 2, TIMEOUT_US));
+  check(tidewire_flow_free(flow));
+  check(tidewire_fence(peer));  // the notification cannot overtake the puts
   check(tidewire_notify(peer, "done", 4, &request));
   check(tidewire_request_wait(request, TIMEOUT_US, NULL));
   check(tidewire_request_free(request));

@@ -434,6 +434,22 @@ typedef struct tidewire_request_t {
   uint64_t id;
 } tidewire_request_t;
 
+// Puts from one local region to one of a peer's, or gets between them. It keeps neither in use.
+typedef struct tidewire_flow_t {
+  // Opaque. 0 is null.
+  uint64_t id;
+} tidewire_flow_t;
+
+// One put or get of a flow.
+typedef struct tidewire_transfer_t {
+  // Where it starts in the local region.
+  uint64_t local_offset;
+  // Where it starts in the remote region.
+  uint64_t remote_offset;
+  // The number of bytes.
+  uint64_t length;
+} tidewire_transfer_t;
+
 // Two regions between which blocks move, such as one layer of a paged cache.
 typedef struct tidewire_pair_t {
   // The range that holds the local blocks.
@@ -826,7 +842,7 @@ tidewire_code_t tidewire_ping(struct tidewire_peer_t peer,
 // Replaces one of a connection's lanes, counted from 0, as if it had failed.
 tidewire_code_t tidewire_replace_lane(struct tidewire_peer_t peer, uint16_t lane);
 
-// Aborts a connection unless it has ended, and frees its handle and those of its remotes.
+// Aborts a connection unless it has ended, and frees its handle and those of its remotes and flows.
 tidewire_code_t tidewire_peer_free(struct tidewire_peer_t peer);
 
 // Makes a connected peer's region usable, until it is released or the connection ends.
@@ -947,6 +963,39 @@ tidewire_code_t tidewire_request_free(struct tidewire_request_t request);
 // Frees a request's handle, and lets it run on. The next flush reports a failure. While another
 // thread is in a call with the handle, it gives `TIDEWIRE_ERROR_BUSY`.
 tidewire_code_t tidewire_request_detach(struct tidewire_request_t request);
+
+// Checks once that puts may go from a local region to a peer's.
+tidewire_code_t tidewire_put_flow(struct tidewire_peer_t peer,
+                                  struct tidewire_region_t from,
+                                  struct tidewire_remote_t to,
+                                  struct tidewire_flow_t *flow);
+
+// Checks once that gets may fill a local region from a peer's.
+tidewire_code_t tidewire_get_flow(struct tidewire_peer_t peer,
+                                  struct tidewire_region_t into,
+                                  struct tidewire_remote_t from,
+                                  struct tidewire_flow_t *flow);
+
+// Starts all of the transfers, with no request: the next flush tells when they have ended, and whether
+// any failed. It blocks only while the engine has no room for the next.
+//
+// All are checked first. After `TIDEWIRE_ERROR_TIMED_OUT`, `TIDEWIRE_ERROR_SHUT_DOWN` or a
+// `TIDEWIRE_FAILED_` code the first of them may have started. Any other error has started none.
+tidewire_code_t tidewire_flow_submit(struct tidewire_flow_t flow,
+                                     const struct tidewire_transfer_t *transfers,
+                                     size_t count,
+                                     uint64_t timeout_us);
+
+// Starts as many of the first transfers as the engine has room for, and sets `taken` to their number.
+// All are checked first, and an error has started none. With room for none, that is
+// `TIDEWIRE_ERROR_FULL`.
+tidewire_code_t tidewire_flow_try_submit(struct tidewire_flow_t flow,
+                                         const struct tidewire_transfer_t *transfers,
+                                         size_t count,
+                                         size_t *taken);
+
+// Frees a flow's handle. What it has started goes on.
+tidewire_code_t tidewire_flow_free(struct tidewire_flow_t flow);
 
 // Takes on all of the tasks, or none. `TIDEWIRE_ERROR_FULL` means that they may fit later. Tasks take
 // effect in any order, behind the peer's earlier fences and before its later ones.

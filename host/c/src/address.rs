@@ -5,7 +5,7 @@ use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
 use crate::error::call;
 use crate::peer::{PEERS, REMOTES, tidewire_peer_t, tidewire_place_t, tidewire_remote_t};
-use crate::region::{self, REGIONS, tidewire_range_t};
+use crate::region::{self, tidewire_range_t};
 use std::mem::MaybeUninit;
 
 /// Finds the `length` bytes at `address` in one of an engine's regions.
@@ -18,8 +18,9 @@ pub extern "C" fn tidewire_local_at(
 ) -> tidewire_code_t {
     call(|| {
         let range = out(range, "range")?;
-        let local = ENGINES.get(engine.id)?.engine.local_at(address, length)?;
-        range.region.id = REGIONS.handle_of(engine.id, local.region.to_bits())?;
+        let entry = ENGINES.get(engine.id)?;
+        let local = entry.engine.local_at(address, length)?;
+        range.region.id = entry.regions.find(local.region)?;
         (range.offset, range.length) = (local.offset, local.length);
         Ok(())
     })
@@ -36,8 +37,9 @@ pub extern "C" fn tidewire_remote_at(
 ) -> tidewire_code_t {
     call(|| {
         let place = out(place, "place")?;
-        let remote = PEERS.get(peer.id)?.remote_at(address, length, region::rights(rights)?)?;
-        place.remote.id = REMOTES.handle_of(peer.id, remote.region.to_bits())?;
+        let peer = PEERS.get(peer.id)?;
+        let remote = peer.remote_at(address, length, region::rights(rights)?)?;
+        place.remote.id = ENGINES.get(peer.owner)?.remotes.find(remote.region)?;
         place.offset = remote.offset;
         Ok(())
     })

@@ -3,8 +3,9 @@
 use crate::arguments::{Buffer, Growable, items, optional_text, out, read, text};
 use crate::batch::BATCHES;
 use crate::code::tidewire_code_t;
+use crate::directory::Directory;
 use crate::error::{Fault, Result, call};
-use crate::peer::{Directory, PEERS, REMOTES};
+use crate::peer::{Import, PEERS, REMOTES, tidewire_peer_t};
 use crate::region::REGIONS;
 use crate::request::REQUESTS;
 use crate::table::{Kind, Object, Table};
@@ -12,7 +13,7 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
-use tidewire::{Builder, Engine, Limits};
+use tidewire::{Builder, Engine, Limits, Peer, Region};
 
 pub(crate) static ENGINES: Table<Entry> = Table::new();
 
@@ -22,7 +23,20 @@ impl Object for Entry {
 
 pub(crate) struct Entry {
     pub engine: Engine,
-    pub peers: Directory,
+    pub peers: Directory<Peer>,
+    pub regions: Directory<Region>,
+    pub remotes: Directory<Import>,
+}
+
+impl Entry {
+    const fn new(engine: Engine) -> Self {
+        Self {
+            engine,
+            peers: Directory::new(&PEERS),
+            regions: Directory::new(&REGIONS),
+            remotes: Directory::new(&REMOTES),
+        }
+    }
 }
 
 /// A `timeout_us` that never runs out. One of 0 looks once.
@@ -210,7 +224,7 @@ pub unsafe extern "C" fn tidewire_engine_new(
         let options = unsafe { read(options, "options") }?;
         // SAFETY: the crate's contract.
         let engine = unsafe { options.builder() }?.build_engine(options.threads.max(1))?;
-        handle.id = ENGINES.insert(0, Entry { engine, peers: Directory::default() })?;
+        handle.id = ENGINES.insert(0, Entry::new(engine))?;
         Ok(())
     })
 }
@@ -231,7 +245,7 @@ pub extern "C" fn tidewire_engine_free(engine: tidewire_engine_t) -> tidewire_co
             engine.shutdown();
             REQUESTS.remove_owned(owner, |_, _| ());
             BATCHES.remove_owned(owner, |_, _| ());
-            PEERS.remove_owned(owner, |peer, _| REMOTES.remove_owned(peer, |_, _| ()));
+            PEERS.remove_owned(owner, |id, _| tidewire_peer_t { id }.free_dependents());
             // No work is left that could make this fail.
             REGIONS.remove_owned(owner, |_, region| _ = engine.deregister(region));
         })?)

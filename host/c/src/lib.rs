@@ -1,7 +1,8 @@
 //! `libtidewire`: [`tidewire::Engine`] for C and C++.
 //!
-//! `table` turns objects into handles, `arguments` checks what C points to, and `error` turns errors
-//! and panics into codes. The other modules are the calls, whose comments become `tidewire.h`.
+//! `table` turns objects into handles, `directory` finds those by the engine's ids, `arguments` checks what
+//! C points to, and `error` turns errors and panics into codes.
+//! The other modules are the calls, whose comments become `tidewire.h`.
 //!
 //! # Safety
 //!
@@ -11,6 +12,7 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;
+mod directory;
 mod table;
 
 // The header has these in the same order.
@@ -30,6 +32,8 @@ pub mod peer;
 pub mod address;
 
 pub mod request;
+
+pub mod flow;
 
 pub mod batch;
 

@@ -180,8 +180,10 @@ pub(crate) unsafe fn add(
         // SAFETY: the caller's promise.
         let given = unsafe { read(options, "options") }?;
         let owner = Arc::new(Owner { given, is_registered: OnceLock::new() });
-        let region = make(&ENGINES.get(engine.id)?.engine, Arc::clone(&owner), given.options()?)?;
-        handle.id = REGIONS.insert(engine.id, region)?;
+        let entry = ENGINES.get(engine.id)?;
+        let region = make(&entry.engine, Arc::clone(&owner), given.options()?)?;
+        handle.id =
+            entry.regions.enter(region.all().region, || REGIONS.insert(engine.id, region))?;
         _ = owner.is_registered.set(());
         Ok(())
     })

@@ -120,7 +120,7 @@ pub unsafe extern "C" fn tidewire_wait_event(
         // SAFETY: the crate's contract.
         let (form, entry) = (unsafe { Form::new(event, "event") }?, ENGINES.get(engine.id)?);
         let peer =
-            |endpoint| entry.peers.handle(engine, endpoint, entry.engine.peer(endpoint).ok());
+            |endpoint| tidewire_peer_t::of(&entry, endpoint, || entry.engine.peer(endpoint).ok());
         let blank = tidewire_event_t {
             size: 0,
             peer: tidewire_peer_t::default(),
@@ -175,7 +175,7 @@ pub unsafe extern "C" fn tidewire_wait_notification(
         }
         let entry = ENGINES.get(engine.id)?;
         let notice = entry.engine.wait_notification(timeout(timeout_us))?;
-        let peer = entry.peers.handle(engine, notice.peer().id(), Some(notice.peer().clone()))?;
+        let peer = tidewire_peer_t::of(&entry, notice.peer().id(), || Some(notice.peer().clone()))?;
         let (length, mut bytes) = (notice.bytes().len(), [0; TIDEWIRE_NOTIFICATION_BYTES_MAX]);
         bytes[..length].copy_from_slice(notice.bytes());
         form.fill(tidewire_notification_t { size: 0, peer, length, bytes });

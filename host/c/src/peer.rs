@@ -2,13 +2,12 @@
 
 use crate::arguments::{items, offer, out, text, timeout};
 use crate::code::tidewire_code_t;
-use crate::engine::{ENGINES, tidewire_engine_t};
+use crate::engine::{ENGINES, Entry, tidewire_engine_t};
 use crate::error::{Fault, Reported, Result, call};
+use crate::flow::FLOWS;
 use crate::table::{Held, Kind, Object, Table};
-use std::collections::HashMap;
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use tidewire::{Address, Descriptor, EndpointId, Error, Peer, Refusal, Remote, RemoteId};
 
 pub(crate) static PEERS: Table<Peer> = Table::new();
@@ -84,27 +83,24 @@ impl tidewire_place_t {
     }
 }
 
-/// The one handle of each of an engine's peers.
-#[derive(Default)]
-pub(crate) struct Directory(Mutex<HashMap<EndpointId, tidewire_peer_t>>);
-
-impl Directory {
-    /// If the endpoint has no handle, it gets one for `peer`. Without that, the handle is null.
-    pub fn handle(
-        &self,
-        engine: tidewire_engine_t,
+impl tidewire_peer_t {
+    /// The one handle of an endpoint. If it has none, it gets one for what `peer` gives, or else a null one.
+    pub(crate) fn of(
+        entry: &Held<Entry>,
         endpoint: EndpointId,
-        peer: Option<Peer>,
-    ) -> Result<tidewire_peer_t> {
-        let mut handles = self.lock();
-        if let (false, Some(peer)) = (handles.contains_key(&endpoint), peer) {
-            handles.insert(endpoint, tidewire_peer_t { id: PEERS.insert(engine.id, peer)? });
-        }
-        Ok(handles.get(&endpoint).copied().unwrap_or_default())
+        peer: impl FnOnce() -> Option<Peer>,
+    ) -> Result<Self> {
+        let id = entry.peers.find(endpoint).or_else(|_| match peer() {
+            Some(peer) => entry.peers.enter(endpoint, || PEERS.insert(entry.handle, peer)),
+            None => Ok(0),
+        })?;
+        Ok(Self { id })
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<EndpointId, tidewire_peer_t>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Frees the handles that go with this one.
+    pub(crate) fn free_dependents(self) {
+        FLOWS.remove_owned(self.id, |_, _| ());
+        REMOTES.remove_owned(self.id, |_, _| ());
     }
 }
 
@@ -127,7 +123,7 @@ pub unsafe extern "C" fn tidewire_connect(
         let (handle, entry) = (out(peer, "peer")?, ENGINES.get(engine.id)?);
         // SAFETY: the crate's contract.
         let peer = entry.engine.connect(Address::resolve(unsafe { text(address, "address") }?)?)?;
-        *handle = entry.peers.handle(engine, peer.id(), Some(peer))?;
+        *handle = tidewire_peer_t::of(&entry, peer.id(), || Some(peer))?;
         Ok(())
     })
 }
@@ -188,16 +184,12 @@ pub extern "C" fn tidewire_replace_lane(peer: tidewire_peer_t, lane: u16) -> tid
     with_peer(peer, |peer| peer.replace_lane(lane))
 }
 
-/// Aborts a connection unless it has ended, and frees its handle and those of its remotes.
+/// Aborts a connection unless it has ended, and frees its handle and those of its remotes and flows.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_peer_free(peer: tidewire_peer_t) -> tidewire_code_t {
     call(|| {
-        let held = PEERS.get(peer.id)?;
         PEERS.remove(peer.id, |peer| _ = peer.abort())?;
-        REMOTES.remove_owned(peer.id, |_, _| ());
-        if let Ok(entry) = ENGINES.get(held.owner) {
-            entry.peers.lock().remove(&held.id());
-        }
+        peer.free_dependents();
         Ok(())
     })
 }
@@ -210,7 +202,8 @@ fn import(
     call(|| {
         let (handle, held) = (out(remote, "remote")?, PEERS.get(peer.id)?);
         let import = Import { id: obtain(&held)?, peer: held.clone(), engine: held.owner };
-        handle.id = REMOTES.insert(peer.id, import)?;
+        let remotes = &ENGINES.get(held.owner)?.remotes;
+        handle.id = remotes.enter(import.id, || REMOTES.insert(peer.id, import))?;
         Ok(())
     })
 }

@@ -6,15 +6,13 @@
 use crate::error::{Fault, Result};
 use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::cell::UnsafeCell;
-use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Mutex, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Mutex, PoisonError};
 
 const INDEX_BITS: u32 = 24;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
@@ -38,6 +36,7 @@ pub(crate) enum Kind {
     Remote,
     Request,
     Batch,
+    Flow,
 }
 
 impl fmt::Display for Kind {
@@ -49,6 +48,7 @@ impl fmt::Display for Kind {
             Self::Remote => "remote",
             Self::Request => "request",
             Self::Batch => "batch",
+            Self::Flow => "flow",
         })
     }
 }
@@ -76,9 +76,6 @@ pub(crate) trait Object: Send + Sync {
     }
 }
 
-/// Handles by their owners and aliases.
-type Aliased = HashMap<(u64, u64), u64, BuildHasherDefault<DefaultHasher>>;
-
 /// The objects of one kind. It allocates only to grow, and drops no object while it is locked.
 pub(crate) struct Table<T> {
     chunks: [AtomicPtr<[Slot<T>; CHUNK_SLOTS]>; CHUNKS],
@@ -87,7 +84,6 @@ pub(crate) struct Table<T> {
     first_free: AtomicU64,
     /// How many slots have ever been used.
     length: Mutex<u64>,
-    aliased: RwLock<Aliased>,
 }
 
 /// Zeros are a slot that has never been used.
@@ -106,7 +102,7 @@ struct Slot<T> {
 /// Keeps an object alive for a call, even if its handle is freed meanwhile.
 pub(crate) struct Held<'a, T: Object> {
     pub owner: u64,
-    handle: u64,
+    pub handle: u64,
     slot: &'a Slot<T>,
     table: &'a Table<T>,
 }
@@ -117,7 +113,6 @@ impl<T: Object> Table<T> {
             chunks: [const { AtomicPtr::new(null_mut()) }; CHUNKS],
             first_free: AtomicU64::new(0),
             length: Mutex::new(0),
-            aliased: RwLock::new(HashMap::with_hasher(BuildHasherDefault::new())),
         }
     }
 
@@ -128,13 +123,15 @@ impl<T: Object> Table<T> {
     /// Makes the object in its slot, which spares a large one a copy.
     #[inline(always)]
     pub fn insert_with(&self, owner: u64, make: impl FnOnce() -> T) -> Result<u64> {
-        let (id, slot) = self.pop_free().or_else(|| self.grow()).ok_or(Fault::NoHandle(T::KIND))?;
+        let (id, slot) = match self.pop_free() {
+            Some(free) => free,
+            None => self.grow().ok_or(Fault::NoHandle(T::KIND))?,
+        };
         // SAFETY: this thread has taken the slot, which has no object.
         let object = unsafe { &mut *slot.object.get() }.write(make());
         slot.owner.store(owner, Release);
         if let Some(alias) = object.alias() {
             slot.alias.store(alias, Release);
-            self.aliased().insert((owner, alias), id);
         }
         slot.state.store(id, Release);
         Ok(id)
@@ -143,8 +140,12 @@ impl<T: Object> Table<T> {
     #[inline(always)]
     pub fn get(&self, id: u64) -> Result<Held<'_, T>, BadHandle> {
         let slot = self.find(id)?;
-        let hold = |state| is_valid(id, state).then(|| state.wrapping_add(1));
-        slot.state.fetch_update(Acquire, Relaxed, hold).map_err(|_| refusal::<T>(id))?;
+        // Most often no other call holds it.
+        if slot.state.compare_exchange(id, id.wrapping_add(1), Acquire, Relaxed).is_err()
+            && !slot.hold_beside_others(id)
+        {
+            return Err(refusal::<T>(id));
+        }
         Ok(Held { owner: slot.owner.load(Relaxed), handle: id, slot, table: self })
     }
 
@@ -157,9 +158,9 @@ impl<T: Object> Table<T> {
         is_valid(id, slot.state.load(Relaxed)).then_some(found).ok_or_else(|| refusal::<T>(id))
     }
 
-    pub fn handle_of(&self, owner: u64, alias: u64) -> Result<u64> {
-        let aliased = self.aliased.read().unwrap_or_else(PoisonError::into_inner);
-        aliased.get(&(owner, alias)).copied().ok_or(Fault::Stale(T::KIND))
+    /// Whether a handle is valid.
+    pub fn has(&self, id: u64) -> bool {
+        self.slot(id).is_some_and(|slot| is_valid(id, slot.state.load(Relaxed)))
     }
 
     /// Frees a handle, and shows its object to `end`. That is dropped when no call holds it.
@@ -168,7 +169,6 @@ impl<T: Object> Table<T> {
         let held = self.get(id)?;
         let free = |state| is_valid(id, state).then(|| state.wrapping_add(FREED));
         held.slot.state.fetch_update(Relaxed, Relaxed, free).map_err(|_| refusal::<T>(id))?;
-        self.forget_alias(held.slot, &held);
         end(&held);
         Ok(())
     }
@@ -180,7 +180,6 @@ impl<T: Object> Table<T> {
             Ok(()) => {
                 // SAFETY: this thread has the object alone, and leaves the slot without one.
                 let object = unsafe { slot.object.get().read().assume_init() };
-                self.forget_alias(slot, &object);
                 self.push_free(id, slot);
                 Ok(object)
             }
@@ -197,10 +196,7 @@ impl<T: Object> Table<T> {
             return self.remove(id, interrupt);
         }
         // SAFETY: the handle was valid and no call held the object, so this thread has it alone.
-        unsafe {
-            self.forget_alias(slot, (*slot.object.get()).assume_init_ref());
-            self.vacate(id, slot);
-        }
+        unsafe { self.vacate(id, slot) };
         Ok(())
     }
 
@@ -255,6 +251,7 @@ impl<T: Object> Table<T> {
 
     /// Takes a slot that has never been used.
     #[cold]
+    #[inline(never)]
     fn grow(&self) -> Option<(u64, &Slot<T>)> {
         let mut length = self.length.lock().unwrap_or_else(PoisonError::into_inner);
         let index = Some(*length).filter(|&index| index < FREED)?;
@@ -284,20 +281,17 @@ impl<T: Object> Table<T> {
         unsafe { (*slot.object.get()).assume_init_drop() };
         self.push_free(id, slot);
     }
-
-    #[inline(always)]
-    fn forget_alias(&self, slot: &Slot<T>, object: &T) {
-        if let Some(alias) = object.alias() {
-            self.aliased().remove(&(slot.owner.load(Relaxed), alias));
-        }
-    }
-
-    fn aliased(&self) -> RwLockWriteGuard<'_, Aliased> {
-        self.aliased.write().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl<T> Slot<T> {
+    /// Returns whether the handle is valid, and so held.
+    #[cold]
+    #[inline(always)]
+    fn hold_beside_others(&self, id: u64) -> bool {
+        let hold = |state| is_valid(id, state).then(|| state.wrapping_add(1));
+        self.state.fetch_update(Acquire, Relaxed, hold).is_ok()
+    }
+
     /// Frees the handle if it is valid and no call holds the object. Otherwise it gives the state.
     #[inline(always)]
     fn seize(&self, id: u64) -> std::result::Result<(), u64> {
@@ -408,7 +402,7 @@ mod tests {
         table.remove_owned(1, |id, &at| assert_eq!(id, ids[at as usize]));
         for (at, &id) in (0..).zip(&ids) {
             assert_eq!(table.alias(id).ok(), (at % 2 == 0).then_some((at, 0)));
-            assert_eq!(table.handle_of(at % 2, at).ok(), (at % 2 == 0).then_some(id));
+            assert_eq!(table.has(id), at % 2 == 0);
         }
     }
 

@@ -33,6 +33,7 @@ static void every_call_refuses(tidewire_code_t code, uint64_t id) {
   tidewire_remote_t remote = {id}, new_remote;
   tidewire_request_t request = {id}, new_request;
   tidewire_batch_t batch = {id}, new_batch;
+  tidewire_flow_t flow = {id}, new_flow;
   tidewire_range_t some = range(region, 0, 1);
   tidewire_place_t there = place(remote, 0);
   tidewire_copy_hooks_t hooks = {sizeof hooks, vault_read, vault_write};
@@ -89,6 +90,11 @@ static void every_call_refuses(tidewire_code_t code, uint64_t id) {
       tidewire_request_cancel(request),
       tidewire_request_free(request),
       tidewire_request_detach(request),
+      tidewire_put_flow(peer, region, remote, &new_flow),
+      tidewire_get_flow(peer, region, remote, &new_flow),
+      tidewire_flow_submit(flow, NULL, 0, 0),
+      tidewire_flow_try_submit(flow, NULL, 0, &(size_t){0}),
+      tidewire_flow_free(flow),
       tidewire_submit_batch(peer, NULL, 0, NULL, &new_batch),
       tidewire_batch_wait(batch, 0, NULL),
       tidewire_batch_status(batch, &status),
@@ -110,6 +116,7 @@ static void every_call_refuses(tidewire_code_t code, uint64_t id) {
   };
   for (size_t at = 0; at < COUNT(codes); at++) expect("call", (int)at, "a bad handle", code, codes[at]);
   CHECK(!new_region.id && !new_peer.id && !new_remote.id && !new_request.id && !new_batch.id);
+  CHECK(!new_flow.id);
 }
 
 static void null_freed_and_made_up_handles_are_errors(void) {
@@ -131,8 +138,11 @@ static void null_freed_and_made_up_handles_are_errors(void) {
   OK(tidewire_request_wait(request, PATIENCE_US, NULL));
   OK(tidewire_batch_wait(batch, PATIENCE_US, NULL));
 
+  tidewire_flow_t flow;
+  OK(tidewire_put_flow(rig.peer, rig.local, rig.remote, &flow));
   rig_free(rig);
-  uint64_t gone[] = {rig.client.id, rig.local.id, rig.peer.id, rig.remote.id, request.id, batch.id};
+  uint64_t gone[] = {rig.client.id, rig.local.id, rig.peer.id, rig.remote.id,
+                     request.id,    batch.id,     flow.id};
   for (size_t at = 0; at < COUNT(gone); at++) every_call_refuses(TIDEWIRE_ERROR_STALE, gone[at]);
 }
 
@@ -146,6 +156,38 @@ static void handles_of_another_engine_or_peer_are_errors(void) {
   SAYS("another peer");
   OK(tidewire_peer_free(rig.peer));
   GIVES(ERROR_STALE, tidewire_release(rig.remote));
+  rig_free(rig);
+}
+
+static void a_flow_is_refused_once_any_of_it_is_gone(void) {
+  rig_t rig = rig_with(NULL);
+  tidewire_peer_t other = dial(rig.client, rig.server);
+  tidewire_remote_t released = import(rig.peer, rig.target);
+  tidewire_region_t withdrawn;
+  tidewire_flow_t whole, freed, no_region, no_remote;
+  tidewire_transfer_t transfer = {0, 0, 1};
+  OK(tidewire_allocate(rig.client, 1, NULL, &withdrawn));
+  GIVES(ERROR_INVALID, tidewire_put_flow(other, rig.local, rig.remote, &whole));
+  GIVES(ERROR_STALE, tidewire_put_flow(rig.peer, rig.target, rig.remote, &whole));
+  GIVES(ERROR_NULL, tidewire_put_flow(rig.peer, rig.local, rig.remote, NULL));
+  OK(tidewire_put_flow(rig.peer, rig.local, rig.remote, &whole));
+  OK(tidewire_put_flow(rig.peer, rig.local, rig.remote, &freed));
+  OK(tidewire_put_flow(rig.peer, withdrawn, rig.remote, &no_region));
+  OK(tidewire_put_flow(rig.peer, rig.local, released, &no_remote));
+  OK(tidewire_flow_free(freed));
+  OK(tidewire_deregister(withdrawn));
+  OK(tidewire_release(released));
+  GIVES(ERROR_STALE, tidewire_flow_submit(freed, &transfer, 1, 0));
+  SAYS("flow handle");
+  GIVES(ERROR_STALE, tidewire_flow_submit(no_region, &transfer, 1, 0));
+  GIVES(ERROR_STALE, tidewire_flow_submit(no_remote, &transfer, 1, 0));
+  GIVES(ERROR_NULL, tidewire_flow_submit(whole, NULL, 1, 0));
+  GIVES(ERROR_INVALID, tidewire_flow_submit(whole, &transfer, SIZE_MAX, 0));
+  GIVES(ERROR_NULL, tidewire_flow_try_submit(whole, &transfer, 1, NULL));
+  OK(flush(rig.peer));
+  CHECK(!rig.theirs[0]);
+  OK(tidewire_peer_free(rig.peer));
+  GIVES(ERROR_STALE, tidewire_flow_free(whole));
   rig_free(rig);
 }
 
@@ -351,6 +393,7 @@ static void codes_keep_their_numbers_and_each_has_its_own_message(void) {
 int main(void) {
   RUN(null_freed_and_made_up_handles_are_errors);
   RUN(handles_of_another_engine_or_peer_are_errors);
+  RUN(a_flow_is_refused_once_any_of_it_is_gone);
   RUN(null_pointers_are_errors_that_start_nothing);
   RUN(bad_values_are_errors_that_name_their_cause);
   RUN(numbers_that_do_not_fit_are_refused);

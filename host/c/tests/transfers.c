@@ -33,6 +33,39 @@ static void operations_move_bytes_and_return_old_words(void) {
   rig_free(rig);
 }
 
+static void a_flow_moves_a_burst_of_any_length_or_none_of_it(void) {
+  tidewire_limits_t limits = TIDEWIRE_INIT(tidewire_limits_t);
+  tidewire_engine_options_t options = TIDEWIRE_INIT(tidewire_engine_options_t);
+  limits.requests = 16, options.limits = &limits;
+  rig_t rig = rig_with(&options);
+  tidewire_transfer_t burst[100];
+  for (size_t at = 0; at < COUNT(burst); at++) burst[at] = (tidewire_transfer_t){8 * at, 1 + 8 * at, 8};
+  tidewire_flow_t out, back;
+  size_t taken = 9;
+  OK(tidewire_put_flow(rig.peer, rig.local, rig.remote, &out));
+  OK(tidewire_get_flow(rig.peer, rig.local, rig.remote, &back));
+
+  burst[50].length = REGION_BYTES;
+  GIVES(ERROR_OUT_OF_BOUNDS, tidewire_flow_submit(out, burst, COUNT(burst), PATIENCE_US));
+  GIVES(ERROR_OUT_OF_BOUNDS, tidewire_flow_try_submit(out, burst, COUNT(burst), &taken));
+  OK(flush(rig.peer));
+  CHECK(taken == 0 && !rig.theirs[1]);
+
+  burst[50].length = 8;
+  OK(tidewire_flow_submit(out, burst, COUNT(burst), PATIENCE_US));
+  OK(tidewire_flow_free(out));
+  OK(flush(rig.peer));
+  CHECK(!memcmp(rig.theirs + 1, rig.ours, 800) && !rig.theirs[0] && !rig.theirs[801]);
+
+  memset(rig.ours, 0, 800);
+  for (size_t at = 0; at < COUNT(burst); at += taken) {
+    OK(tidewire_flow_try_submit(back, burst + at, COUNT(burst) - at, &taken));
+    OK(flush(rig.peer));
+  }
+  CHECK(!memcmp(rig.theirs + 1, rig.ours, 800));
+  rig_free(rig);
+}
+
 static void a_batch_notifies_once_its_tasks_are_visible(void) {
   rig_t rig = rig_with(NULL);
   OK(tidewire_region_write(rig.target, 9000, "far", 3));
@@ -339,6 +372,7 @@ static void steady_work_allocates_nothing(void) {
 
 int main(void) {
   RUN(operations_move_bytes_and_return_old_words);
+  RUN(a_flow_moves_a_burst_of_any_length_or_none_of_it);
   RUN(a_batch_notifies_once_its_tasks_are_visible);
   RUN(block_lists_move_the_named_blocks_of_each_pair);
   RUN(work_behind_a_fence_is_cancelled_without_landing);

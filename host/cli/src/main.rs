@@ -59,7 +59,7 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             eprintln!("tidewire: {error:#}");
-            if error.is::<bench::Shortfall>() { ExitCode::from(3) } else { ExitCode::FAILURE }
+            if error.is::<bench::TooSlow>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
     }
 }

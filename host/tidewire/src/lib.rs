@@ -63,7 +63,9 @@ pub use builder::Builder;
 pub use control::fuzz_control;
 pub use control::{Answer, Lookup, NAME_BYTES_MAX};
 pub use descriptor::Descriptor;
-pub use engine::{Batch, Engine, FlushAll, OwnedNotification, Peer, Request, THREADS_MAX};
+pub use engine::{
+    Batch, Engine, FlushAll, OwnedNotification, Peer, PeerFlow, Request, THREADS_MAX,
+};
 pub use error::{Error, Result};
 pub use field::{Diagnostics, Field, Fields, Outcome, Policy, Reading, WRITE_ID_MAX};
 pub use group::{
@@ -77,7 +79,7 @@ pub use tidewire_core::memory::{Atomic, Rights};
 pub use tidewire_core::{
     Completion, Counters, EndpointId, EndpointInfo, Error as Refusal, Event, Failure, Flow, Limits,
     Local, NOTIFICATION_BYTES_MAX, Notification, Object, Operation, Reason, Remote, RemoteId,
-    RequestId, Resource, WorkerId,
+    RequestId, Resource, Shortfall, Transfer, WorkerId,
 };
 pub use window::{LockMode, Window};
 pub use worker::{Burst, Worker};

@@ -29,6 +29,22 @@ rules! {
         "let bytes = worker.notification().unwrap().bytes;",
         "let bytes = bytes.to_vec();" | "",
         "worker.progress(); drop(bytes);";
+    a_burst_ends_before_its_worker_makes_progress("E0499"):
+        "let flow = worker.put_flow(&region, RemoteId::from_bits(0)).unwrap();
+        let burst = worker.burst(&flow).unwrap();",
+        "drop(burst);" | "",
+        "worker.progress();";
+    a_burst_ends_before_its_region_is_deregistered("E0499"):
+        "let flow = worker.put_flow(&region, RemoteId::from_bits(0)).unwrap();
+        let burst = worker.burst(&flow).unwrap();",
+        "drop(burst);" | "",
+        "worker.deregister(&region);";
+    an_engines_burst_is_a_slice_so_no_iterator_runs_under_its_lock("E0308"):
+        "let peer = engine.connect(engine.address()).unwrap();
+        let flow = peer.put_flow(&region, RemoteId::from_bits(0)).unwrap();
+        let transfers = (0..8).map(|length| Transfer { length, ..Transfer::default() });",
+        "let transfers = Vec::from_iter(transfers);" | "",
+        "flow.try_submit(&transfers);";
     a_region_is_no_slice("E0308"):
         "",
         "let _: &[u8] = &region.to_vec().unwrap();" | "let _: &[u8] = &region;",

@@ -3,7 +3,8 @@
 use crate::ends::Link;
 use std::cell::Cell;
 use tidewire::{
-    BatchId, BatchOptions, EndpointId, Local, Operation, Remote, RequestId, Result, Task, Worker,
+    BatchId, BatchOptions, EndpointId, Flow, Local, Operation, Remote, RequestId, Result,
+    Shortfall, Task, Transfer, Worker,
 };
 
 const ONE_IN: u64 = 100;
@@ -49,15 +50,35 @@ pub const fn path(link: &mut Link) -> Path<'_> {
     Path(&mut link.worker)
 }
 
-impl Path<'_> {
+pub struct Burst<'a> {
+    path: Path<'a>,
+    flow: Flow,
+}
+
+impl Burst<'_> {
+    pub fn submit_all_silent(&mut self, transfers: &[Transfer]) -> Result<(), Shortfall> {
+        let Self { path, flow } = self;
+        transfers.iter().try_for_each(|&Transfer { local_offset, remote_offset, length }| {
+            let whole = (flow.local().slice(local_offset, length), flow.remote().at(remote_offset));
+            let (local, remote) = path.damage_range(!flow.is_put(), whole.0, whole.1).unwrap();
+            let left = Transfer {
+                local_offset: local.offset,
+                remote_offset: remote.offset,
+                length: local.length,
+            };
+            path.0.burst(flow).unwrap().submit_all_silent(&[left])
+        })
+    }
+}
+
+impl<'a> Path<'a> {
     pub fn submit(&mut self, operation: Operation) -> Result<RequestId> {
         let operation = self.damage(operation)?;
         self.0.submit(operation)
     }
 
-    pub fn submit_silent(&mut self, operation: Operation) -> Result<()> {
-        let operation = self.damage(operation)?;
-        self.0.submit_silent(operation)
+    pub const fn burst(self, flow: &Flow) -> Result<Burst<'a>> {
+        Ok(Burst { path: self, flow: *flow })
     }
 
     /// Only one block of a batch is damaged.

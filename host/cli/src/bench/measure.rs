@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 use tidewire::{
     Atomic, BatchId, BatchOptions, Driver, Error, Failure, Operation, Region, RemoteId, RequestId,
-    Result, Task,
+    Result, Task, Transfer,
 };
 
 /// The puts or gets that are under way make up this many bursts, each with one flush.
@@ -168,21 +168,25 @@ impl<'a> Run<'a> {
         let started = Instant::now();
         let tally = match self.phase {
             _ if self.case.batch.is_some() || self.case.op.is_atomic() => self.in_a_window(started),
-            Phase::Checked { .. } => self.in_bursts(started, Self::operation),
+            Phase::Checked { .. } => {
+                let tasks = self.tasks;
+                self.in_bursts(started, |number| transfer(tasks[number as usize]))
+            }
             Phase::Timed => {
-                let operation = self.operation(0);
-                self.in_bursts(started, move |_, _| operation)
+                let transfer = transfer(self.tasks[0]);
+                self.in_bursts(started, move |_| transfer)
             }
         }?;
         Ok(Tally { elapsed: started.elapsed(), ..tally })
     }
 
-    fn in_bursts(
-        &mut self,
-        started: Instant,
-        operation: impl Fn(&Self, u64) -> Operation,
-    ) -> Result<Tally> {
+    fn in_bursts(&mut self, started: Instant, transfer: impl Fn(u64) -> Transfer) -> Result<Tally> {
+        let flow = match self.case.op {
+            Op::Get => self.link.worker.get_flow(self.local, self.remote)?,
+            _ => self.link.worker.put_flow(self.local, self.remote)?,
+        };
         let mut flushes = [None; BURSTS as usize];
+        let mut list = [Transfer::default(); DEPTH_MAX.div_ceil(BURSTS) as usize];
         let (bursts, mut count) = (BURSTS.min(self.case.depth), 0);
         for slot in (0..bursts).cycle() {
             if let Some(flush) = flushes[slot as usize].take() {
@@ -193,10 +197,9 @@ impl<'a> Run<'a> {
             }
             // The bursts' lengths add up to the depth.
             let length = ((self.case.depth + slot) / bursts).min(self.goal.count - count);
-            for number in count..count + length {
-                let operation = operation(self, number);
-                path(self.link).submit_silent(operation)?;
-            }
+            let list = &mut list[..length as usize];
+            list.iter_mut().zip(count..).for_each(|(place, number)| *place = transfer(number));
+            path(self.link).burst(&flow)?.submit_all_silent(list).map_err(|short| short.refusal)?;
             count += length;
             flushes[slot as usize] =
                 Some(Pending::Request(self.link.worker.flush(self.link.endpoint)?));
@@ -337,6 +340,13 @@ impl<'a> Run<'a> {
             std::thread::yield_now();
         }
     }
+}
+
+fn transfer(task: Task) -> Transfer {
+    let (Task::Put(local, remote) | Task::Get(local, remote)) = task else {
+        unreachable!("the benchmark has no block lists")
+    };
+    Transfer { local_offset: local.offset, remote_offset: remote.offset, length: local.length }
 }
 
 /// What transfers are submitted to. Unit tests put one that damages them in its place.

@@ -85,15 +85,15 @@ pub struct Arguments {
 
 /// The measurements that have missed a threshold.
 #[derive(Debug)]
-pub struct Shortfall(Vec<String>);
+pub struct TooSlow(Vec<String>);
 
-impl fmt::Display for Shortfall {
+impl fmt::Display for TooSlow {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "too slow for the threshold: {}", self.0.join(", "))
     }
 }
 
-impl std::error::Error for Shortfall {}
+impl std::error::Error for TooSlow {}
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let cases = arguments.cases()?;
@@ -193,7 +193,7 @@ impl Arguments {
         );
         report::caveats(&rows).for_each(|caveat| eprintln!("note: {caveat}"));
         let slow = cases_that(|row| row.meets_threshold == Some(false));
-        ensure!(slow.is_empty(), Shortfall(slow));
+        ensure!(slow.is_empty(), TooSlow(slow));
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use super::tickets::Ticket;
 use super::wait::{block, ready};
 use crate::{BatchId, Error, Failure, Result, Status, Timings, Worker};
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -14,14 +15,15 @@ use std::time::{Duration, Instant};
 
 /// Holds a ticket until it is dropped. It is two words, so that it moves in registers.
 pub(super) struct Handle {
-    station: Arc<Station>,
+    /// The drop moves it out, which keeps that short enough to be inlined.
+    station: ManuallyDrop<Arc<Station>>,
     ticket: Ticket,
 }
 
 impl Handle {
     #[inline]
     pub fn new(station: &Arc<Station>, ticket: Ticket) -> Self {
-        Self { station: Arc::clone(station), ticket }
+        Self { station: ManuallyDrop::new(Arc::clone(station)), ticket }
     }
 
     /// How it has ended, if it has, without counting a failure as seen.
@@ -51,7 +53,7 @@ impl Handle {
 
     #[inline(never)]
     fn wait(&self, timeout: Duration) -> Result<u64> {
-        block(std::slice::from_ref(&self.station), timeout, |waiter| self.outcome(waiter))
+        block(std::slice::from_ref(&*self.station), timeout, |waiter| self.outcome(waiter))
     }
 
     #[inline]
@@ -72,7 +74,7 @@ impl Handle {
 
     #[cold]
     #[inline(never)]
-    fn cancel_and_release(station: &Station, ticket: Ticket) {
+    fn cancel_and_release(station: Arc<Station>, ticket: Ticket) {
         if ticket != Ticket::NONE {
             // Work that cannot be cancelled runs to its end, which is as safe.
             station.release(ticket, |shard, work| _ = shard.cancel(work));
@@ -83,8 +85,10 @@ impl Handle {
 impl Drop for Handle {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.station.try_release(self.ticket) {
-            Self::cancel_and_release(&self.station, self.ticket);
+        // SAFETY: the field is not used again.
+        let station = unsafe { ManuallyDrop::take(&mut self.station) };
+        if !station.try_release(self.ticket) {
+            Self::cancel_and_release(station, self.ticket);
         }
     }
 }
@@ -263,7 +267,7 @@ impl FlushAll {
         let started = Instant::now();
         for handle in self.0.iter().flatten() {
             let left = timeout.saturating_sub(started.elapsed());
-            let stations = std::slice::from_ref(&handle.station);
+            let stations = std::slice::from_ref(&*handle.station);
             if let Err(Error::TimedOut(_)) = block(stations, left, |waiter| handle.peek(waiter)) {
                 return Err(Error::TimedOut(timeout));
             }

@@ -1,5 +1,6 @@
 //! Workers that any thread can use, each with a thread that makes its progress.
 
+mod flow;
 mod handles;
 mod importers;
 mod lock;
@@ -13,6 +14,7 @@ mod tickets;
 mod translation;
 mod wait;
 
+pub use flow::PeerFlow;
 pub use handles::{Batch, FlushAll, Request};
 pub use peer::{OwnedNotification, Peer};
 

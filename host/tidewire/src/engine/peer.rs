@@ -2,7 +2,7 @@
 
 use super::handles::{Batch, Handle, Request};
 use super::shard::{CONTROL, Scope, Shard, Station, Work};
-use super::station::Waiter;
+use super::station::{Machine, Waiter};
 use super::translation;
 use super::wait::{block, until};
 use crate::worker::ask_until_published;
@@ -196,33 +196,31 @@ impl Peer {
 /// Work. It is posted by the calling thread, before the call returns.
 impl Peer {
     /// Starts to copy a local range to the peer.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn put(&self, from: Local, to: Remote) -> Result<Request> {
         self.post(Operation::Put(from, to))
     }
 
     /// Starts to fill a local range from the peer.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get(&self, into: Local, from: Remote) -> Result<Request> {
         self.post(Operation::Get(into, from))
     }
 
     /// Starts to add to an aligned 64-bit word at the peer.
     pub fn fetch_add(&self, word: Remote, addend: u64) -> Result<Request> {
-        self.post_any(Operation::Atomic(word, Atomic::FetchAdd(addend)))
+        self.submit(Operation::Atomic(word, Atomic::FetchAdd(addend)))
     }
 
     /// Starts to replace an aligned 64-bit word at the peer, if it has the expected value.
     pub fn compare_swap(&self, word: Remote, expected: u64, desired: u64) -> Result<Request> {
-        self.post_any(Operation::Atomic(word, Atomic::CompareSwap { expected, desired }))
+        self.submit(Operation::Atomic(word, Atomic::CompareSwap { expected, desired }))
     }
 
     /// Starts any operation, on a region that this peer has imported.
-    #[inline]
+    #[inline(never)]
     pub fn submit(&self, operation: Operation) -> Result<Request> {
-        match operation {
-            Operation::Put(from, to) => self.put(from, to),
-            Operation::Get(into, from) => self.get(into, from),
-            other => self.post_any(other),
-        }
+        self.post(operation)
     }
 
     /// As [`Worker::submit_silent`]. The progress thread rings the doorbell, unless a flush does.
@@ -235,14 +233,12 @@ impl Peer {
 
     /// As [`Worker::submit_batch`].
     pub fn submit_batch(&self, tasks: &[Task], options: &BatchOptions) -> Result<Batch> {
-        let ticket = self.station.start(
-            Scope::Endpoint(self.endpoint),
-            |Shard { worker, translation, .. }| {
-                let batch = translation.submit_batch(worker, self.endpoint, tasks, options)?;
-                worker.progress();
-                Ok::<_, Error>(Work::Batch(batch))
-            },
-        );
+        let ticket = self.station.start(Scope::Endpoint(self.endpoint), |shard| {
+            let Shard { worker, translation, .. } = shard;
+            let batch = translation.submit_batch(worker, self.endpoint, tasks, options)?;
+            shard.progress();
+            Ok::<_, Error>(Work::Batch(batch))
+        });
         Ok(Batch(Handle::new(&self.station, ticket?)))
     }
 
@@ -279,14 +275,9 @@ impl Peer {
 }
 
 impl Peer {
-    #[inline(never)]
-    fn post_any(&self, operation: Operation) -> Result<Request> {
-        self.post(operation)
-    }
-
     /// Submits an operation. On mapped memory it has then ended, and no other thread has woken.
     ///
-    /// This holds the core's posting code, so it has one caller for puts, one for gets and one for the rest.
+    /// This holds the core's posting code, which a put or a get brings into its caller as the worker's do.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn post(&self, operation: Operation) -> Result<Request> {
         let ticket = self.station.perform(
@@ -302,7 +293,7 @@ impl Peer {
     }
 
     #[inline(always)]
-    fn check(&self, shard: &Shard, remote: RemoteId) -> Result<()> {
+    pub(super) fn check(&self, shard: &Shard, remote: RemoteId) -> Result<()> {
         shard.importers.check(&shard.worker, remote, self.endpoint)
     }
 

@@ -18,8 +18,10 @@ use std::time::Duration;
 pub(super) const CONTROL: u8 = 1;
 /// an event can be taken,
 pub(super) const EVENT: u8 = 2;
-/// or a notification can.
+/// a notification can,
 pub(super) const NOTIFICATION: u8 = 4;
+/// or work may have ended, which makes room for more.
+pub(super) const ROOM: u8 = 8;
 
 /// A worker whose driver cannot wake it sleeps this long at first, and a quarter longer each time,
 const NAP_MIN: Duration = Duration::from_micros(50);
@@ -55,6 +57,7 @@ pub(super) struct Shard {
     held: (Option<EndpointId>, Vec<u8>),
     /// The control channel's count of changes when news of them was last given.
     changes: u64,
+    /// It is [`NAP_MIN`] from any change of the work until the next sleep.
     nap: Duration,
     /// The station's slots are the worker's for requests, and then those for batches.
     batch_slots: Range<usize>,
@@ -94,6 +97,7 @@ impl Shard {
     }
 
     pub fn cancel(&mut self, work: Work) -> Result<()> {
+        self.nap = NAP_MIN;
         match work {
             Work::Request(request) => self.worker.cancel(request),
             Work::Batch(batch) => self.worker.cancel_batch(batch),
@@ -168,6 +172,7 @@ impl Machine for Shard {
         (u8::from(is_changed) * CONTROL)
             | (u8::from(self.worker.has_event()) * EVENT)
             | (u8::from(has_notification) * NOTIFICATION)
+            | (u8::from(is_changed || self.nap == NAP_MIN) * ROOM)
     }
 
     fn free(&mut self, work: Work) {

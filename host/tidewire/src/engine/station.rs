@@ -6,8 +6,8 @@
 //! very file against loom's lock, so it names nothing else of this crate.
 
 use super::sync::{Mutex, MutexGuard, yield_now};
-use super::tickets::{Ticket, Tickets};
-use std::mem::{replace, take};
+use super::tickets::{Stock, Ticket, Tickets};
+use std::mem::take;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -91,10 +91,11 @@ enum Topic {
 }
 
 /// One of the machine's slots.
-#[derive(Clone, Copy, Default)]
-struct Slot {
+struct Slot<M: Machine> {
     ticket: Ticket,
     stage: Stage,
+    /// The work that had the slot last.
+    work: Option<(M::Key, M::Tag)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -109,12 +110,10 @@ enum Stage {
     Abandoned,
 }
 
-/// The part of a ticket that is under the lock.
+/// The part of a ticket that is under the lock. A success that nobody sleeps for never touches it.
 struct Record<M: Machine> {
-    /// The work that had the ticket last.
-    work: Option<(M::Key, M::Tag)>,
-    /// How that has ended, unless [`Tickets`] tells.
-    outcome: Option<Outcome<M>>,
+    /// Its work and how that has ended, unless [`Tickets`] tells.
+    ended: Option<(M::Key, Outcome<M>)>,
     /// The waker of its one future, while it is awaited.
     owner: Option<Waker>,
 }
@@ -131,8 +130,9 @@ enum Rest {
 
 struct State<M: Machine> {
     machine: M,
-    slots: Box<[Slot]>,
+    slots: Box<[Slot<M>]>,
     records: Box<[Record<M>]>,
+    stock: Stock,
     watchers: Vec<(u64, Topic, Waker)>,
     /// To be woken once the lock is free.
     due: Vec<Waker>,
@@ -163,11 +163,12 @@ const INHERITED: &str = "the engine is the parent process's: make a new one afte
 impl<M: Machine, B: Bell> Station<M, B> {
     pub fn new(machine: M, bell: B, tickets_max: usize) -> Self {
         let state = State {
-            slots: vec![Slot::default(); machine.slots()].into(),
-            records: (0..tickets_max)
-                .map(|_| Record { work: None, outcome: None, owner: None })
+            slots: (0..machine.slots())
+                .map(|_| Slot { ticket: Ticket::NONE, stage: Stage::Vacant, work: None })
                 .collect(),
+            records: (0..tickets_max).map(|_| Record { ended: None, owner: None }).collect(),
             machine,
+            stock: Stock::EMPTY,
             watchers: Vec::with_capacity(WATCHERS),
             due: Vec::with_capacity(tickets_max + WATCHERS),
             rest: Rest::Awake,
@@ -290,7 +291,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
     ) -> Result<[Option<Ticket>; STATIONS_MAX], E> {
         stations.iter().try_for_each(|station| station.check_process())?;
         Self::visit_all(stations, |states| {
-            for (station, state) in stations.iter().zip(states.iter().flatten()) {
+            for (station, state) in stations.iter().zip(states.iter_mut().flatten()) {
                 state.check_room(&station.tickets)?;
                 check(&state.machine)?;
             }
@@ -302,10 +303,11 @@ impl<M: Machine, B: Bell> Station<M, B> {
         })
     }
 
-    /// Like [`inspect`](Self::inspect), with the key of a ticket's work.
+    /// Like [`inspect`](Self::inspect), with the key of a ticket's work, unless that is a request that
+    /// has succeeded.
     pub fn inspect_work<T>(&self, ticket: Ticket, look: impl FnOnce(&mut M, M::Key) -> T) -> T {
         let found = self.visit_if_ours(|state| {
-            let (key, _) = state.work(ticket);
+            let key = state.key(&self.tickets, ticket);
             look(&mut state.machine, key)
         });
         found.expect(INHERITED)
@@ -318,8 +320,9 @@ impl<M: Machine, B: Bell> Station<M, B> {
         act: impl FnOnce(&mut M, M::Key) -> T,
     ) -> Option<T> {
         self.visit_if_ours(|state| {
-            let ((key, _), outcome) = (state.work(ticket), state.outcome(&self.tickets, ticket));
-            outcome.is_none().then(|| state.feed().ok().map(|machine| act(machine, key))).flatten()
+            let is_pending = state.outcome(&self.tickets, ticket).is_none();
+            let key = is_pending.then(|| state.key(&self.tickets, ticket))?;
+            state.feed().ok().map(|machine| act(machine, key))
         })?
     }
 
@@ -337,7 +340,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
                 state.free(&self.tickets, ticket);
                 return None;
             }
-            let (key, _) = state.work(ticket);
+            let key = state.key(&self.tickets, ticket);
             _ = state.feed().map(|machine| abandon(machine, key));
             state.slot(key).stage = Stage::Abandoned;
             state.records[ticket.index()].owner.take()
@@ -355,13 +358,15 @@ impl<M: Machine, B: Bell> Station<M, B> {
     #[inline(always)]
     pub fn drive_to_success(&self, ticket: Ticket) -> Option<u64> {
         self.check_process().ok()?;
-        self.tickets.success(ticket).or_else(|| {
-            self.drive();
-            self.tickets.success(ticket)
-        })
+        if let Some(value) = self.tickets.success(ticket) {
+            return Some(value);
+        }
+        self.drive();
+        self.tickets.success(ticket)
     }
 
-    #[inline(never)]
+    /// It is long, so it is inlined only where it has one caller.
+    #[inline]
     fn drive(&self) {
         self.visit_with(
             self.state.lock(),
@@ -381,7 +386,7 @@ impl<M: Machine, B: Bell> Station<M, B> {
         self.watch(
             waiter,
             |state| state.outcome(&self.tickets, ticket),
-            |state| state.await_work(ticket, waiter),
+            |state| state.await_work(&self.tickets, ticket, waiter),
         )
     }
 
@@ -396,6 +401,23 @@ impl<M: Machine, B: Bell> Station<M, B> {
             waiter,
             // Taking something may leave work, such as returning credit.
             |state| check(&mut state.machine).inspect(|_| state.disturb()),
+            |state| state.add_watcher(Topic::News(news), waiter),
+        )
+    }
+
+    /// Like [`find`](Self::find), for a step that gives the machine work, and so is not taken after a stop.
+    pub fn offer<T>(
+        &self,
+        news: u8,
+        waiter: Waiter,
+        mut step: impl FnMut(&mut M) -> Option<T>,
+    ) -> Result<Option<T>, Closed> {
+        self.watch(
+            waiter,
+            |state| {
+                state.disturb();
+                (!state.is_stopped).then(|| step(&mut state.machine))?
+            },
             |state| state.add_watcher(Topic::News(news), waiter),
         )
     }
@@ -609,10 +631,11 @@ impl<M: Machine> State<M> {
     /// Gives a ticket to work that has just been submitted, after [`check_room`](Self::check_room).
     #[inline(always)]
     fn issue(&mut self, tickets: &Tickets, key: M::Key, tag: M::Tag) -> Ticket {
-        let ticket = tickets.take();
-        let before = replace(self.slot(key), Slot { ticket, stage: Stage::Pending });
-        debug_assert!(before.stage == Stage::Vacant, "two pieces of work have one slot");
-        self.records[ticket.index()].work = Some((key, tag));
+        let index = self.machine.slot(key);
+        let ticket = tickets.take(&mut self.stock, index);
+        let slot = &mut self.slots[index];
+        debug_assert!(slot.stage == Stage::Vacant, "two pieces of work have one slot");
+        *slot = Slot { ticket, stage: Stage::Pending, work: Some((key, tag)) };
         ticket
     }
 
@@ -626,32 +649,37 @@ impl<M: Machine> State<M> {
     }
 
     #[inline(always)]
-    fn check_room(&self, tickets: &Tickets) -> Result<(), Closed> {
+    fn check_room(&mut self, tickets: &Tickets) -> Result<(), Closed> {
         match self.is_stopped {
             true => Err(Closed::Stopped),
-            false if !tickets.has_free() => Err(Closed::Full),
+            false if !tickets.has_free(&mut self.stock) => Err(Closed::Full),
             false => Ok(()),
         }
     }
 
     #[inline(always)]
-    fn slot(&mut self, key: M::Key) -> &mut Slot {
+    fn slot(&mut self, key: M::Key) -> &mut Slot<M> {
         &mut self.slots[self.machine.slot(key)]
     }
 
-    fn work(&self, ticket: Ticket) -> (M::Key, M::Tag) {
-        self.records[ticket.index()].work.expect("the ticket has been issued")
+    /// The key of work that is under way, or that has left something to free.
+    fn key(&self, tickets: &Tickets, ticket: Ticket) -> M::Key {
+        match self.records[ticket.index()].ended {
+            Some((key, _)) => key,
+            None => self.slots[tickets.slot(ticket)].work.expect("the ticket has been issued").0,
+        }
     }
 
     #[inline(always)]
     fn outcome(&self, tickets: &Tickets, ticket: Ticket) -> Option<Outcome<M>> {
-        tickets.success(ticket).map(Ok).or_else(|| self.records[ticket.index()].outcome)
+        tickets.success(ticket).map(Ok).or_else(|| Some(self.records[ticket.index()].ended?.1))
     }
 
     /// Frees work that has ended, and its ticket.
     fn free(&mut self, tickets: &Tickets, ticket: Ticket) {
-        self.machine.free(self.work(ticket).0);
-        self.records[ticket.index()].outcome = None;
+        if let Some((key, _)) = self.records[ticket.index()].ended.take() {
+            self.machine.free(key);
+        }
         tickets.give_back(ticket);
     }
 
@@ -671,8 +699,8 @@ impl<M: Machine> State<M> {
     }
 
     /// Has the waiter woken when work that is under way ends. Returns the waker that this one replaces.
-    fn await_work(&mut self, ticket: Ticket, waiter: Waiter) -> Option<Waker> {
-        self.slot(self.work(ticket).0).stage = Stage::Awaited;
+    fn await_work(&mut self, tickets: &Tickets, ticket: Ticket, waiter: Waiter) -> Option<Waker> {
+        self.slots[tickets.slot(ticket)].stage = Stage::Awaited;
         match waiter {
             Waiter::Owner(waker) => self.records[ticket.index()].owner.replace(waker.clone()),
             _ => self.add_watcher(Topic::Work(ticket), waiter),
@@ -699,8 +727,7 @@ impl<M: Machine> State<M> {
             self.end_request(tickets, key, outcome);
         }
         while let Some((key, outcome)) = self.machine.ended_batch() {
-            let slot = take(self.slot(key));
-            self.end(tickets, slot, outcome);
+            self.end(tickets, key, outcome);
         }
         if !self.watchers.is_empty() {
             self.spread_news();
@@ -710,39 +737,44 @@ impl<M: Machine> State<M> {
     #[inline(always)]
     fn end_request(&mut self, tickets: &Tickets, key: M::Key, outcome: Outcome<M>) {
         let slot = self.slot(key);
-        let (ticket, stage) = (slot.ticket, take(&mut slot.stage));
         match outcome {
-            Ok(value) if stage == Stage::Pending => tickets.publish_success(ticket, value),
-            Ok(value) => self.end_watched(tickets, Slot { ticket, stage }, value),
-            Err(failure) => self.end_failed(tickets, Slot { ticket, stage }, failure),
+            Ok(value) if slot.stage == Stage::Pending => {
+                slot.stage = Stage::Vacant;
+                tickets.publish_success(slot.ticket, value);
+            }
+            Ok(value) => self.end_watched(tickets, key, value),
+            Err(failure) => self.end_failed(tickets, key, failure),
         }
     }
 
     /// Ends a request that has succeeded, and was awaited or abandoned.
     #[inline(never)]
-    fn end_watched(&mut self, tickets: &Tickets, slot: Slot, value: u64) {
-        if slot.stage != Stage::Awaited {
-            return self.end(tickets, slot, Ok(value));
-        }
-        tickets.publish_success(slot.ticket, value);
-        self.call_waiters(slot.ticket);
+    fn end_watched(&mut self, tickets: &Tickets, key: M::Key, value: u64) {
+        let Slot { ticket, stage: stage @ Stage::Awaited, .. } = self.slot(key) else {
+            return self.end(tickets, key, Ok(value));
+        };
+        *stage = Stage::Vacant;
+        let ticket = *ticket;
+        tickets.publish_success(ticket, value);
+        self.call_waiters(ticket);
     }
 
     #[cold]
     #[inline(never)]
-    fn end_failed(&mut self, tickets: &Tickets, slot: Slot, failure: M::Failure) {
-        self.end(tickets, slot, Err(failure));
+    fn end_failed(&mut self, tickets: &Tickets, key: M::Key, failure: M::Failure) {
+        self.end(tickets, key, Err(failure));
     }
 
     /// Ends work that leaves something to free.
     #[inline(never)]
-    fn end(&mut self, tickets: &Tickets, Slot { ticket, stage }: Slot, outcome: Outcome<M>) {
+    fn end(&mut self, tickets: &Tickets, key: M::Key, outcome: Outcome<M>) {
+        let slot = self.slot(key);
+        let (ticket, stage) = (slot.ticket, take(&mut slot.stage));
         assert!(stage != Stage::Vacant, "work has ended that the station did not start");
-        if let Err(failure) = outcome {
-            let (key, tag) = self.work(ticket);
+        if let (Err(failure), Some((_, tag))) = (outcome, slot.work) {
             self.machine.note_failure(key, tag, failure);
         }
-        self.records[ticket.index()].outcome = Some(outcome);
+        self.records[ticket.index()].ended = Some((key, outcome));
         match stage {
             Stage::Abandoned => self.free(tickets, ticket),
             _ => self.call_waiters(ticket),

@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 pub use super::lock::{Mutex, MutexGuard};
-pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+pub use std::sync::atomic::{AtomicU32, AtomicU64};
 pub use std::thread::yield_now;
 
 /// How long the machine may lie unattended after a caller has stopped driving it.

@@ -5,7 +5,7 @@ use crate::rig::{connect, engine};
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 use std::time::Duration;
-use tidewire::{BatchOptions, BlockList, Blocks, Pinning, RegionOptions, Rights, Task};
+use tidewire::{BatchOptions, BlockList, Blocks, Pinning, RegionOptions, Rights, Task, Transfer};
 use tidewire_conformance::{CountingAllocator, allocations_during};
 
 /// The count is this thread's. Its waits and polls run the same code as the progress thread.
@@ -22,11 +22,15 @@ fn submitting_polling_waiting_cancelling_and_dropping_allocate_nothing() {
         let list =
             BlockList { regions: &pairs, block_bytes: 8, count: 4, local: blocks, remote: blocks };
         let tasks = [Task::Get(local.slice(8, 8), remote.at(8)), Task::PutBlocks(&list)];
+        let flow = peer.put_flow(&local, remote).unwrap();
+        let burst = [Transfer { length: 8, ..Transfer::default() }; 4];
         let mut context = Context::from_waker(Waker::noop());
         let mut round = || {
             let mut put = peer.put(local.all(), remote.at(0)).unwrap();
             _ = (Pin::new(&mut put).poll(&mut context), put.result());
             put.wait(PATIENCE).unwrap();
+            flow.submit(&burst, PATIENCE).unwrap();
+            assert_eq!(flow.try_submit(&burst).unwrap(), 4);
             let batch =
                 peer.submit_batch(&tasks, &BatchOptions::new().notification(b"done")).unwrap();
             assert_eq!(

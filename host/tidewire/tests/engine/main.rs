@@ -5,6 +5,7 @@
 mod allocations;
 mod cancelling;
 mod closing;
+mod flows;
 mod overlaps;
 #[expect(dead_code, reason = "the host tests use the rest")]
 #[path = "../host/pair.rs"]

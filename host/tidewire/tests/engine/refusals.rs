@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use tidewire::{
     BatchOptions, BlockList, Blocks, Error, Failure, Object, Operation, Peer, Pinning, Refusal,
-    RegionOptions, Rights, Task,
+    RegionOptions, Rights, Task, Transfer,
 };
 
-fn refusal<T: std::fmt::Debug>(result: tidewire::Result<T>) -> Refusal {
+pub fn refusal<T: std::fmt::Debug>(result: tidewire::Result<T>) -> Refusal {
     let Err(Error::Refused(refusal)) = result else { panic!("{result:?}") };
     refusal
 }
@@ -29,6 +29,7 @@ fn a_region_of_one_peer_is_refused_on_another() {
         refusal(one.fetch_add(to, 1)),
         refusal(one.submit_silent(Operation::Put(from, to))),
         refusal(one.submit_batch(&[Task::Put(from, to)], &BatchOptions::new())),
+        refusal(one.put_flow(&local, remote)),
         refusal(one.release(remote)),
     ];
     assert!(refusals.iter().all(|it| matches!(it, Refusal::Invalid(_))), "{refusals:?}");
@@ -116,6 +117,11 @@ fn ranges_that_overlap_in_one_memory_are_refused_whoever_has_registered_it() {
         for (length, to) in [(8, 1001), (8, 993), (500, 1499), (500, 501)] {
             let (from, to) = (local.slice(1000, length), at(to));
             let tasks = [Task::Put(local.slice(0, 8), at(3000)), Task::Put(from, to)];
+            let burst = [(0, at(3000), 8), (1000, to, length)].map(|(local_offset, to, length)| {
+                Transfer { local_offset, remote_offset: to.offset, length }
+            });
+            let flow = peer.put_flow(&local, remote).unwrap();
+            assert_eq!(refusal(flow.try_submit(&burst)), Refusal::Overlap);
             assert_eq!(refusal(peer.put(from, to)), Refusal::Overlap);
             assert_eq!(refusal(peer.get(from, to)), Refusal::Overlap);
             assert_eq!(refusal(peer.submit_batch(&tasks, &BatchOptions::new())), Refusal::Overlap);
@@ -123,6 +129,8 @@ fn ranges_that_overlap_in_one_memory_are_refused_whoever_has_registered_it() {
         let before = local.to_vec().unwrap();
         for to in [1000, 500, 1500] {
             peer.put(local.slice(1000, 500), at(to)).unwrap().wait(PATIENCE).unwrap();
+            let same = Transfer { local_offset: 1000, remote_offset: at(to).offset, length: 500 };
+            peer.put_flow(&local, remote).unwrap().submit(&[same], PATIENCE).unwrap();
         }
         peer.flush().unwrap().wait(PATIENCE).unwrap();
         assert_eq!(local.to_vec().unwrap()[500..2000], before[1000..1500].repeat(3));

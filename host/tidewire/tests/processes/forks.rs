@@ -193,9 +193,18 @@ fn a_child_is_refused_what_it_inherited_and_reaches_its_parent_with_a_worker_of_
     for driver in drivers() {
         let engine = on(driver).build_engine(1).unwrap();
         let target = region(&engine, KINDS[0], 8);
+        let peer = engine.connect(engine.address()).unwrap();
+        peer.wait_connected(PATIENCE).unwrap();
+        let remote = peer.import(target.descriptor()).unwrap();
+        let flow = peer.put_flow(&target, remote).unwrap();
         in_child(on(driver).build().unwrap(), |mut worker| {
-            for error in [engine.allocate(1, Rights::READ).err(), engine.deregister(&target).err()]
-            {
+            for error in [
+                engine.allocate(1, Rights::READ).err(),
+                engine.deregister(&target).err(),
+                peer.get_flow(&target, remote).err(),
+                flow.submit(&[], PATIENCE).err(),
+                flow.try_submit(&[]).err(),
+            ] {
                 let Some(Error::Refused(Refusal::Invalid(text))) = error else {
                     panic!("{error:?}")
                 };

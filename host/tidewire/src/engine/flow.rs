@@ -1,0 +1,116 @@
+//! Many puts or gets between the same two regions, for one taking of the lock.
+
+use super::Peer;
+use super::shard::ROOM;
+use super::wait::block;
+use crate::{Error, Failure, Flow, Local, Region, RemoteId, Result, Shortfall, Transfer, Worker};
+use std::time::Duration;
+
+/// Puts from one local region to one of a peer's, or gets between them, in bursts.
+///
+/// A burst is a slice of transfers. Each becomes a [silent](Peer::submit_silent) operation, so the next
+/// flush tells when all have ended and whether any failed. Any thread may submit one.
+///
+/// It keeps nothing in use. Once either region is gone, it is refused as [`Stale`](crate::Refusal::Stale).
+///
+/// ```
+/// use tidewire::{Rights, Transfer};
+///
+/// # let timeout = std::time::Duration::from_secs(60);
+/// # let (server, engine) = (tidewire::Engine::new()?, tidewire::Engine::new()?);
+/// # let target = server.allocate(4, Rights::WRITE)?;
+/// # server.publish("target", &target)?;
+/// # let peer = engine.connect(server.address())?;
+/// # let remote = peer.import_published("target", timeout)?;
+/// let source = engine.allocate(4, Rights::empty())?;
+/// source.write(0, b"flow")?;
+/// let flow = peer.put_flow(&source, remote)?;
+/// let reversed = |at| Transfer { local_offset: at, remote_offset: 3 - at, length: 1 };
+/// flow.submit(&[0, 1, 2, 3].map(reversed), timeout)?;
+/// peer.flush()?.wait(timeout)?;
+/// assert_eq!(target.to_vec()?, b"wolf");
+/// # Ok::<(), tidewire::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct PeerFlow {
+    peer: Peer,
+    /// In the terms of the peer's worker.
+    flow: Flow,
+}
+
+/// Flows.
+impl Peer {
+    /// Checks once that puts may go from one region to the other.
+    pub fn put_flow(&self, from: &Region, to: RemoteId) -> Result<PeerFlow> {
+        self.flow(from, to, |worker, from| Ok(worker.core.put_flow(from.region, to)?))
+    }
+
+    /// Checks once that gets may fill one region from the other.
+    pub fn get_flow(&self, into: &Region, from: RemoteId) -> Result<PeerFlow> {
+        self.flow(into, from, |worker, into| Ok(worker.core.get_flow(into.region, from)?))
+    }
+
+    fn flow(
+        &self,
+        region: &Region,
+        remote: RemoteId,
+        check: impl FnOnce(&Worker, Local) -> Result<Flow>,
+    ) -> Result<PeerFlow> {
+        self.station.feed(|shard| {
+            self.check(shard, remote)?;
+            let flow = check(&shard.worker, shard.worker.registry.own(region.all()))?;
+            Ok(PeerFlow { peer: self.clone(), flow })
+        })?
+    }
+}
+
+impl PeerFlow {
+    /// The peer that its operations go to.
+    pub const fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// Takes on all of the transfers, in order. It blocks only while the worker has no room for the next.
+    ///
+    /// All are checked first, so a refusal has changed nothing. After any other error, such as
+    /// [`Error::TimedOut`], the first of them may have been taken on, and the rest never are.
+    pub fn submit(&self, transfers: &[Transfer], timeout: Duration) -> Result<()> {
+        self.flow.check(transfers)?;
+        let (station, mut rest) = (&self.peer.station, transfers);
+        let result = block(std::slice::from_ref(station), timeout, |waiter| {
+            Ok(station.offer(ROOM, waiter, |shard| {
+                let result = self.take_on(&mut shard.worker, &mut rest);
+                (!result.as_ref().is_err_and(Error::is_full)).then_some(result)
+            })?)
+        });
+        match result? {
+            // The endpoint or a region has gone during a wait for room.
+            Err(Error::Refused(_)) if rest.len() < transfers.len() => {
+                Err(self.peer.info().map_or(Failure::Indeterminate, |_| Failure::Cancelled).into())
+            }
+            result => result,
+        }
+    }
+
+    /// Takes on as many of the first transfers as the worker has room for, and returns how many.
+    ///
+    /// All are checked first, and an error has changed nothing. With room for none, that is
+    /// [`Full`](crate::Refusal::Full).
+    pub fn try_submit(&self, transfers: &[Transfer]) -> Result<usize> {
+        self.flow.check(transfers)?;
+        let mut rest = transfers;
+        let result = self.peer.station.feed(|shard| self.take_on(&mut shard.worker, &mut rest))?;
+        match transfers.len() - rest.len() {
+            0 => result.map(|()| 0),
+            taken => Ok(taken),
+        }
+    }
+
+    /// Submits one burst, and leaves in `rest` those that it has not taken on.
+    #[inline(never)]
+    fn take_on(&self, worker: &mut Worker, rest: &mut &[Transfer]) -> Result<()> {
+        let result = worker.burst(&self.flow)?.submit_all_silent(rest);
+        *rest = &rest[result.err().map_or(rest.len(), |shortfall| shortfall.taken)..];
+        result.map_err(|Shortfall { refusal, .. }| refusal.into())
+    }
+}
