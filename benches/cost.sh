@@ -4,8 +4,7 @@
 
 # Each row has a title, a target, and the command that prints its count.
 readonly cost_rows=(
-  'the fastest public path, 32 between polls|150|puts mlx5 rung 32'
-  'the same, with doorbells that the puts share|150|puts mlx5 burst 32'
+  'the fastest public path, 32 between polls|150|puts mlx5 list 32'
   'a silent put, in bursts of 32 with one flush|70|puts mlx5 silent 32'
   "a user's Worker::put, 32 between polls|200|user worker 32"
   "a user's Worker::put, one at a time|330|user worker 1"
@@ -70,7 +69,7 @@ fence() {
 
 above_raw_verbs() {
   local driver raw
-  driver=$(puts verbs rung 32)
+  driver=$(puts verbs single 32)
   raw=$(raw_verbs 32)
   echo $((driver - raw))
 }

@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from contestants import RunError, Work, command, run, settings
+from contestants import APIS, RunError, Work, command, run, settings
 from results import Entry, Result, machine, tables
 from rows import ROWS, Row
 
@@ -38,7 +38,7 @@ def best_setting(name: str, program: list[str], work: Work) -> Entry:
 def measure(row: Row, options: argparse.Namespace) -> Result:
     """Let the contestants take turns, with new processes for each repeat."""
     print(f"== {row.name}", file=sys.stderr)
-    commands = {name: command(name, options.programs) for name in ("Tidewire", *row.targets)}
+    commands = {name: command(name, options.programs) for name in (*APIS, *row.targets)}
     programs = {name: program for name, program in commands.items() if program}
     entries = {name: best_setting(name, program, row.work) for name, program in programs.items()}
     for _ in range(options.repeats):

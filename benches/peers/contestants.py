@@ -18,6 +18,8 @@ from pathlib import Path
 PATIENCE_SECONDS = 30
 # A setting is a list of variables for the environment, and perhaps this word.
 UNPINNED = "unpinned"
+# Tidewire takes part in every row through each of these APIs. The targets are for the first.
+APIS = {"Tidewire": "worker", "Engine": "engine"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ def settings(name: str, work: Work) -> list[str]:
     """Return the settings of which a contestant gets the best."""
     if name == "Tidewire":
         return [""]
+    if name == "Engine":
+        # Each side has a progress thread too.
+        return ["", UNPINNED]
     if name == "bare":
         waits = ["BARE_WAIT=spin", "BARE_WAIT=block"] if work.transport == "tcp" else []
         caps = [f" BARE_CALL_KIB={kib}" for kib in (128, 512, 2048) if work.size > 8]
@@ -68,6 +73,8 @@ def settings(name: str, work: Work) -> list[str]:
 
 def command(name: str, programs: Path) -> list[str] | None:
     """Return what starts a contestant, if it is installed."""
+    if name in APIS:
+        return [str(programs / "tidewire"), APIS[name]]
     program = programs / name.lower()
     if name == "Mooncake":
         script = Path(__file__).with_name("mooncake_peer.py")

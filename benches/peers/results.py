@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+from contestants import APIS
 from rows import Row
 
-CONTESTANTS = ["Tidewire", "UCX", "Mooncake", "bare"]
+CONTESTANTS = [*APIS, "UCX", "Mooncake", "bare"]
 
 
 @dataclass
@@ -31,9 +32,9 @@ class Result:
         """Return a contestant's repeats in the row's unit."""
         return [self.row.figure(rate) for rate in self.entries[name].rates]
 
-    def ratio(self, rival: str) -> float:
-        """Return Tidewire's speed over a rival's: the median of that of repeats made together."""
-        pairs = zip(self.entries["Tidewire"].rates, self.entries[rival].rates, strict=True)
+    def ratio(self, rival: str, name: str = "Tidewire") -> float:
+        """Return a contestant's speed over a rival's: the median over repeats made together."""
+        pairs = zip(self.entries[name].rates, self.entries[rival].rates, strict=True)
         return median(ours / theirs for ours, theirs in pairs)
 
     def verdicts(self) -> dict[str, str]:
@@ -79,15 +80,16 @@ def tables(results: list[Result]) -> str:
         cells |= {name: spread(result.figures(name)) for name in entries}
         figures.append([row.name, row.unit, *(cells.get(name, "") for name in CONTESTANTS)])
         for rival, verdict in result.verdicts().items():
-            ratio = number(result.ratio(rival)) if rival in entries else ""
-            targets.append([row.name, rival, f"{row.targets[rival]:.2g}", ratio, verdict])
+            ratios = [number(result.ratio(rival, n)) if rival in entries else "" for n in APIS]
+            targets.append([row.name, rival, f"{row.targets[rival]:.2g}", *ratios, verdict])
         best = {name: f"`{entry.setting or 'defaults'}`" for name, entry in entries.items()}
         tried = {name for name, entry in entries.items() if entry.trials}
         winners.append([row.name, *(best[n] if n in tried else "" for n in CONTESTANTS[1:])])
+    speeds = [f"{name}'s speed over its" for name in APIS]
     return "\n".join(
         [
             markdown(["Work", "Unit", *CONTESTANTS], figures),
-            markdown(["Work", "Beside", "Target", "Tidewire's speed over its", ""], targets),
+            markdown(["Work", "Beside", "Target", *speeds, ""], targets),
             markdown(["Best setting", *CONTESTANTS[1:]], winners),
         ]
     )

@@ -70,7 +70,7 @@ def main() -> None:
     options = parser.parse_args()
     record: dict[str, Samples] = {}
     for table in (growth, tails):
-        print(table([str(options.programs / "tidewire")], record), flush=True)
+        print(table([str(options.programs / "tidewire"), "worker"], record), flush=True)
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "scaling.json").write_text(json.dumps(record, indent=1) + "\n")
 

@@ -5,11 +5,11 @@
 //! The case `two-lanes` is `fenced` on an endpoint with two lanes.
 
 use std::error::Error;
-use tidewire::{RequestId, Worker};
+use tidewire::{RequestId, Transfer, Worker};
 use tidewire_benches::Rig;
 
 const PUTS: u64 = 25_600;
-const USAGE: &str = "usage: put-cost DRIVER single|fenced|burst|rung|silent|two-lanes BATCH";
+const USAGE: &str = "usage: put-cost DRIVER single|fenced|burst|rung|list|silent|two-lanes BATCH";
 
 /// Lets the NIC carry out so many `units`, and takes the completions up to that of `last`.
 #[inline(always)]
@@ -65,17 +65,22 @@ fn measured_rounds_of_bursts<const IS_RUNG: bool>(rig: &mut Rig, batch: u64) -> 
     Some(())
 }
 
+/// Each round lists its transfers anew, and hands them over in one call.
 #[inline(never)]
-fn measured_rounds_of_silent_bursts(rig: &mut Rig, batch: u64) -> Option<()> {
+fn measured_rounds_of_lists<const IS_SILENT: bool>(rig: &mut Rig, batch: u64) -> Option<()> {
     let flow = rig.worker.put_flow(&rig.source, rig.remote).ok()?;
+    let mut transfers = vec![Transfer { length: 8, ..Transfer::default() }; batch as usize];
+    let mut requests = vec![RequestId::NONE; batch as usize];
     for _ in 0..PUTS / batch {
-        let mut burst = rig.worker.burst(&flow).ok()?;
-        for word in 0..batch {
-            burst.submit_silent(0, 8 * word, 8).ok()?;
+        (0..).zip(&mut transfers).for_each(|(word, transfer)| transfer.remote_offset = 8 * word);
+        if IS_SILENT {
+            rig.worker.burst(&flow).ok()?.submit_all_silent(&transfers).ok()?;
+            let flush = rig.worker.flush(rig.endpoint).ok()?;
+            finish(rig, batch + 1, flush)?;
+        } else {
+            rig.worker.burst(&flow).ok()?.submit_all(&transfers, &mut requests).ok()?;
+            finish(rig, batch, *requests.last()?)?;
         }
-        drop(burst);
-        let flush = rig.worker.flush(rig.endpoint).ok()?;
-        finish(rig, batch + 1, flush)?;
     }
     Some(())
 }
@@ -114,7 +119,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "fenced" => measured_rounds::<true>(rig, batch),
         "burst" => measured_rounds_of_bursts::<false>(rig, batch),
         "rung" => measured_rounds_of_bursts::<true>(rig, batch),
-        "silent" => measured_rounds_of_silent_bursts(rig, batch),
+        "list" => measured_rounds_of_lists::<false>(rig, batch),
+        "silent" => measured_rounds_of_lists::<true>(rig, batch),
         "two-lanes" => measured_rounds_on_two_lanes(rig, batch),
         _ => return Err(USAGE.into()),
     };

@@ -50,6 +50,10 @@ impl Device {
         });
     }
 
+    pub fn wait_posted(&self, key: u8) {
+        self.when(|registers| registers.posted.contains(&key), |_| {});
+    }
+
     pub fn wait_freed(&self, key: u8) {
         self.when(|registers| registers.freed.contains(&key), |_| {});
     }
@@ -124,6 +128,11 @@ impl Fake {
     pub fn cancel(&mut self, key: u8) {
         let dropped = self.queued.extract_if(.., |other| *other == key);
         self.ended.extend(dropped.map(|key| (key, Err(Failure::Cancelled))));
+    }
+
+    /// Drops work that has no ticket, whose end must not be reported.
+    pub fn forget_work(&mut self) {
+        self.flying.clear();
     }
 
     pub fn has_work(&self) -> bool {

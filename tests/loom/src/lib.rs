@@ -13,7 +13,7 @@ mod tickets;
 /// What the station takes from its parent.
 mod sync {
     pub use loom::sync::MutexGuard;
-    pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64};
     pub use loom::thread::yield_now;
 
     pub struct Mutex<T>(loom::sync::Mutex<T>);
@@ -201,6 +201,18 @@ fn news_wakes_its_reader() {
         let nic = rig.spawn(|rig| rig.device.deliver());
         until(|waker| rig.station.find(LETTER, Waiter::Other(0, waker), Fake::letter)).unwrap();
         nic.join().unwrap();
+    });
+}
+
+#[test]
+fn work_that_is_offered_wakes_the_progress_thread_unless_it_has_stopped() {
+    model(|rig| {
+        let offer = |key| rig.station.offer(LETTER, Waiter::Nobody, |fake| Some(fake.submit(key)));
+        assert_eq!(offer(1), Ok(Some(1)));
+        rig.device.wait_posted(1);
+        rig.station.inspect(Fake::forget_work);
+        rig.station.stop();
+        assert_eq!(offer(2), Err(Closed::Stopped));
     });
 }
 

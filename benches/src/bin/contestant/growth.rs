@@ -50,7 +50,7 @@ fn regions(link: &mut Link, work: Work) -> Result<()> {
         let descriptors: Vec<_> =
             own.iter().map(|region| region.descriptor().to_string()).collect();
         let mut theirs = Vec::new();
-        for descriptor in link.exchange(&descriptors.join(" "))?.split_whitespace() {
+        for descriptor in link.other.exchange(&descriptors.join(" "))?.split_whitespace() {
             theirs.push(link.worker.import(link.peers[0].0, &descriptor.parse()?)?);
         }
         Ok((own, theirs))

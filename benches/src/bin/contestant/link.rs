@@ -1,9 +1,7 @@
 //! A worker that is connected to the other side's.
 
+use crate::other::Other;
 use crate::{Kind, Result, Work};
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 use tidewire::{Builder, EndpointId, Event, Limits, Region, RemoteId, RequestId, Rights, Worker};
 
@@ -18,8 +16,13 @@ pub struct Link {
     pub peers: Vec<(EndpointId, RemoteId)>,
     /// How long it took to connect them.
     pub connecting: Duration,
-    other: UnixStream,
-    leads: bool,
+    pub other: Other,
+}
+
+impl AsRef<Region> for Link {
+    fn as_ref(&self) -> &Region {
+        &self.memory
+    }
 }
 
 impl Link {
@@ -27,22 +30,19 @@ impl Link {
         let mut worker = builder(work).build()?;
         let memory = worker.allocate(work.span() as usize, Rights::all())?;
         work.fill(&memory, work.leads.into())?;
-        let other = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        let (peers, connecting) = (Vec::new(), Duration::ZERO);
-        let mut link = Self { worker, memory, peers, connecting, other, leads: work.leads };
+        let mut other = Other::new(work.leads)?;
+        let (address, descriptor) = other.introduce(worker.address(), memory.descriptor())?;
+        let mut link =
+            Self { worker, memory, peers: Vec::new(), connecting: Duration::ZERO, other };
 
-        let card =
-            link.exchange(&format!("{} {}", link.worker.address(), link.memory.descriptor()))?;
-        let (address, descriptor) = card.trim().split_once(' ').ok_or("the other side has left")?;
         let started = Instant::now();
         while link.peers.len() < work.endpoints {
             if work.leads {
-                link.worker.connect(address.parse()?)?;
+                link.worker.connect(address)?;
             }
             match link.worker.wait_until(PATIENCE, |worker| Ok(worker.event()))? {
                 Event::Connected { endpoint, .. } => {
-                    link.peers
-                        .push((endpoint, link.worker.import(endpoint, &descriptor.parse()?)?));
+                    link.peers.push((endpoint, link.worker.import(endpoint, &descriptor)?));
                 }
                 event => return Err(format!("while connecting: {event:?}").into()),
             }
@@ -51,33 +51,9 @@ impl Link {
         link.meet().map(|()| link)
     }
 
-    /// Sends a line, and returns the other side's. The lead speaks last, and then waits for a nod,
-    /// so that neither reads beyond a line.
-    pub fn exchange(&mut self, own: &str) -> Result<String> {
-        self.other.set_nonblocking(false)?;
-        let mut theirs = String::new();
-        for speaks in [!self.leads, self.leads] {
-            if speaks {
-                writeln!(self.other, "{own}")?;
-            } else {
-                BufReader::new(&self.other).read_line(&mut theirs)?;
-            }
-        }
-        if self.leads { self.other.read_exact(&mut [0]) } else { self.other.write_all(&[0]) }?;
-        self.other.set_nonblocking(true)?;
-        Ok(theirs)
-    }
-
     /// Makes progress until the other side has come here too.
     pub fn meet(&mut self) -> Result<()> {
-        self.other.write_all(&[0])?;
-        loop {
-            match self.other.read_exact(&mut [0]) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                heard => return Ok(heard?),
-            }
-            (0..SPINS).for_each(|_| _ = self.worker.progress());
-        }
+        self.other.meet(|| (0..SPINS).for_each(|_| _ = self.worker.progress()))
     }
 
     /// Waits without ever sleeping or reading the clock.
@@ -101,7 +77,7 @@ impl Link {
 }
 
 /// The defaults, but for the driver and what the work itself names.
-fn builder(work: Work) -> Builder {
+pub fn builder(work: Work) -> Builder {
     let (mut limits, count) = (Limits::DEFAULT, work.count as usize);
     match work.kind {
         Kind::Endpoints => (limits.endpoints, limits.lanes) = (count, count),

@@ -1,8 +1,10 @@
 //! Tidewire's part in the timed benchmarks. `benches/peers/contestants.py` says what it is
 //! given and what it prints.
 
+mod engine;
 mod growth;
 mod link;
+mod other;
 mod rounds;
 mod tail;
 
@@ -13,7 +15,8 @@ use tidewire::{Driver, Region};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: contestant lead|follow DRIVER WORK SIZE COUNT STRIDE ENDPOINTS SECONDS";
+const USAGE: &str =
+    "usage: contestant worker|engine lead|follow DRIVER WORK SIZE COUNT STRIDE ENDPOINTS SECONDS";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -42,9 +45,9 @@ struct Work {
 }
 
 impl Work {
-    fn from_arguments() -> Result<Self> {
+    fn from_arguments(arguments: Vec<String>) -> Result<Self> {
         let [side, driver, kind, size, count, stride, endpoints, seconds] =
-            <[String; 8]>::try_from(std::env::args().skip(1).collect::<Vec<_>>()).or(Err(USAGE))?;
+            <[String; 8]>::try_from(arguments).or(Err(USAGE))?;
         let work = Self {
             leads: side == "lead",
             driver: driver.parse()?,
@@ -108,12 +111,12 @@ fn number(name: &str, text: &str, least: u32) -> Result<u64> {
 }
 
 /// Warms up, changes the pattern so that only timed work can make the digests agree, and measures.
-fn measure(
-    link: &mut Link,
+fn measure<L: AsRef<Region>>(
+    link: &mut L,
     work: Work,
-    mut round: impl FnMut(&mut Link) -> Result<()>,
+    mut round: impl FnMut(&mut L) -> Result<()>,
 ) -> Result<()> {
-    let mut rounds_a_second = |link: &mut Link, duration| -> Result<f64> {
+    let mut rounds_a_second = |link: &mut L, duration| -> Result<f64> {
         let (started, mut count) = (Instant::now(), 0.0);
         loop {
             round(link)?;
@@ -125,13 +128,13 @@ fn measure(
         }
     };
     rounds_a_second(link, work.duration / 4)?;
-    work.fill(&link.memory, 2)?;
+    work.fill(link.as_ref(), 2)?;
     println!("rate {}", work.count as f64 * rounds_a_second(link, work.duration)?);
     Ok(())
 }
 
-fn main() -> Result<()> {
-    let work = Work::from_arguments()?;
+/// Plays one side with a worker, and returns its digest.
+fn run_worker(work: Work) -> Result<u64> {
     let (mut link, mut counted) = (Link::new(work)?, None);
     match work.kind {
         Kind::Endpoints | Kind::Regions | Kind::Tasks => growth::run(&mut link, work)?,
@@ -145,6 +148,16 @@ fn main() -> Result<()> {
         }
     }
     link.meet()?;
-    println!("digest {}", counted.map_or_else(|| work.digest(&link.memory), Ok)?);
+    counted.map_or_else(|| work.digest(&link.memory), Ok)
+}
+
+fn main() -> Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let run = match arguments.next().as_deref() {
+        Some("worker") => run_worker,
+        Some("engine") => engine::run,
+        _ => return Err(USAGE.into()),
+    };
+    println!("digest {}", run(Work::from_arguments(arguments.collect())?)?);
     Ok(())
 }

@@ -2,13 +2,16 @@
 
 use crate::link::{Link, SPINS};
 use crate::{Kind, Result, Work};
-use tidewire::{BatchOptions, Driver, Error, Local, Operation, Region, Remote, Rights, Task};
+use tidewire::{BatchOptions, Driver, Error, Flow, Operation, Region, Rights, Task, Transfer};
 
-const LAST_BALL: u64 = u64::MAX;
+pub const LAST_BALL: u64 = u64::MAX;
 
 pub struct Rounds {
     work: Work,
     tasks: Vec<Task<'static>>,
+    transfers: Vec<Transfer>,
+    puts: Flow,
+    gets: Flow,
     /// Where a ping-pong's word is sent from.
     hand: Region,
     /// The round trips or additions so far.
@@ -19,15 +22,19 @@ impl Rounds {
     pub fn new(link: &mut Link, work: Work) -> Result<Self> {
         let put = |at| Task::Put(link.memory.slice(at, work.size), link.peers[0].1.at(at));
         let tasks = work.offsets().map(put).collect();
+        let transfer = |at| Transfer { local_offset: at, remote_offset: at, length: work.size };
+        let transfers = work.offsets().map(transfer).collect();
         let hand = link.worker.allocate(8, Rights::empty())?;
-        Ok(Self { work, tasks, hand, ball: 0 })
+        let puts = link.worker.put_flow(&link.memory, link.peers[0].1)?;
+        let gets = link.worker.get_flow(&link.memory, link.peers[0].1)?;
+        Ok(Self { work, tasks, transfers, puts, gets, hand, ball: 0 })
     }
 
     pub fn run(&mut self, link: &mut Link) -> Result<()> {
         match self.work.kind {
             Kind::Latency => self.rally(link),
-            Kind::Put => self.stream(link, Operation::Put),
-            Kind::Get => self.stream(link, Operation::Get),
+            Kind::Put => self.stream(link, self.puts),
+            Kind::Get => self.stream(link, self.gets),
             Kind::Add => self.add(link),
             Kind::Batch => self.batch(link),
             _ => self.fence(link),
@@ -95,17 +102,9 @@ impl Rounds {
     }
 
     #[inline(never)]
-    fn stream(
-        &mut self,
-        link: &mut Link,
-        operation: impl Fn(Local, Remote) -> Operation,
-    ) -> Result<()> {
-        let (Link { worker, memory, peers, .. }, work) = (&mut *link, self.work);
-        let (endpoint, remote) = peers[0];
-        for at in work.offsets() {
-            worker.submit_silent(operation(memory.slice(at, work.size), remote.at(at)))?;
-        }
-        let flush = worker.flush(endpoint)?;
+    fn stream(&mut self, link: &mut Link, flow: Flow) -> Result<()> {
+        link.worker.burst(&flow)?.submit_all_silent(&self.transfers)?;
+        let flush = link.worker.flush(link.peers[0].0)?;
         link.wait(flush)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use tidewire::{
     BatchOptions, BlockList, Blocks, CopyHooks, DeviceKind, DeviceMemory, Driver, Engine, Peer,
-    Region, RegionOptions, RemoteId, Result, Rights, Task, Worker,
+    Region, RegionOptions, RemoteId, Result, Rights, Task, Transfer, Worker,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -60,6 +60,43 @@ fn a_worker_fetches_a_region() -> Result<()> {
     worker.wait(get, TIMEOUT)?;
 
     assert!(local.to_vec()?.starts_with(b"theirs"));
+    Ok(())
+}
+
+#[test]
+fn a_worker_scatters_rows_in_a_burst() -> Result<()> {
+    let (scene, mut worker) = (Scene::new()?, Worker::new()?);
+    let local = worker.allocate(800, Rights::empty())?;
+    local.write(792, b"last row")?;
+    let endpoint = worker.connect(scene.server.address())?;
+    let remote = worker.import_published(endpoint, "cache", TIMEOUT)?;
+
+    let flow = worker.put_flow(&local, remote)?;
+    let mut burst = worker.burst(&flow)?;
+    for row in 0..100 {
+        burst.submit_silent(8 * row, 4096 * row, 8)?; // local offset, remote offset, length
+    }
+    drop(burst);
+    let flush = worker.flush(endpoint)?;
+    worker.wait(flush, TIMEOUT)?;
+
+    assert!(scene.cache.to_vec()?[4096 * 99..].starts_with(b"last row"));
+    Ok(())
+}
+
+#[test]
+fn an_engine_scatters_rows_in_a_burst() -> Result<()> {
+    let Scene { engine, peer, remote, server: _server, cache } = Scene::new()?;
+    let local = engine.allocate(800, Rights::empty())?;
+    local.write(792, b"last row")?;
+
+    let flow = peer.put_flow(&local, remote)?;
+    let row = |at: u64| Transfer { local_offset: 8 * at, remote_offset: 4096 * at, length: 8 };
+    let burst: Vec<_> = (0..100).map(row).collect();
+    flow.submit(&burst, TIMEOUT)?;
+    peer.flush()?.wait(TIMEOUT)?;
+
+    assert!(cache.to_vec()?[4096 * 99..].starts_with(b"last row"));
     Ok(())
 }
 

@@ -1,0 +1,172 @@
+//! The same rounds through an engine with one progress thread.
+
+use crate::link::{PATIENCE, SPINS, builder};
+use crate::other::Other;
+use crate::rounds::LAST_BALL;
+use crate::{Kind, Result, USAGE, Work, measure};
+use std::time::Duration;
+use tidewire::{
+    BatchOptions, Driver, Engine, Error, Event, Operation, Peer, PeerFlow, Region, RemoteId,
+    Request, Rights, Task, Transfer,
+};
+
+struct Side {
+    work: Work,
+    engine: Engine,
+    memory: Region,
+    /// Each peer, and the other side's memory through it.
+    peers: Vec<(Peer, RemoteId)>,
+    /// Where a ping-pong's word is sent from.
+    hand: Region,
+    /// The round trips or additions so far.
+    ball: u64,
+}
+
+/// Plays one side, and returns its digest.
+pub fn run(work: Work) -> Result<u64> {
+    let mut other = Other::new(work.leads)?;
+    let mut side = Side::new(work, &mut other)?;
+    // A side that waits for the other sleeps, and its progress thread serves.
+    other.exchange("ready")?;
+    if work.leads {
+        side.lead()?;
+    } else if work.kind == Kind::Latency {
+        side.answer()?;
+    }
+    other.exchange("done")?;
+    let has_counted = work.kind == Kind::Latency || work.kind == Kind::Add && work.leads;
+    if has_counted { Ok(side.ball) } else { work.digest(&side.memory) }
+}
+
+impl AsRef<Region> for Side {
+    fn as_ref(&self) -> &Region {
+        &self.memory
+    }
+}
+
+impl Side {
+    fn new(work: Work, other: &mut Other) -> Result<Self> {
+        let engine = builder(work).build_engine(1)?;
+        let memory = engine.allocate(work.span() as usize, Rights::all())?;
+        work.fill(&memory, work.leads.into())?;
+        let (address, descriptor) = other.introduce(engine.address(), memory.descriptor())?;
+        let mut peers = Vec::new();
+        while peers.len() < work.endpoints {
+            if work.leads {
+                engine.connect(address)?;
+            }
+            let peer = match engine.wait_event(PATIENCE)? {
+                Event::Connected { endpoint, .. } => engine.peer(endpoint)?,
+                event => return Err(format!("while connecting: {event:?}").into()),
+            };
+            let remote = peer.import(&descriptor)?;
+            peers.push((peer, remote));
+        }
+        let hand = engine.allocate(8, Rights::empty())?;
+        Ok(Self { work, engine, memory, peers, hand, ball: 0 })
+    }
+
+    fn lead(&mut self) -> Result<()> {
+        let (work, (peer, remote)) = (self.work, self.peers[0].clone());
+        match work.kind {
+            Kind::Latency => {
+                measure(self, work, Self::rally)?;
+                self.throw(LAST_BALL)
+            }
+            Kind::Put => self.stream(&peer.put_flow(&self.memory, remote)?),
+            Kind::Get => self.stream(&peer.get_flow(&self.memory, remote)?),
+            Kind::Add => {
+                let mut requests = Vec::new();
+                measure(self, work, |side| side.add(&mut requests))
+            }
+            Kind::Batch => {
+                let put = |at| Task::Put(self.memory.slice(at, work.size), remote.at(at));
+                let tasks: Vec<_> = work.offsets().map(put).collect();
+                measure(self, work, |_| {
+                    Ok(peer.submit_batch(&tasks, &BatchOptions::new())?.wait(PATIENCE).map(drop)?)
+                })
+            }
+            Kind::Fence => measure(self, work, Self::fence),
+            Kind::Endpoints | Kind::Regions | Kind::Tasks | Kind::Tail => Err(USAGE.into()),
+        }
+    }
+
+    fn rally(&mut self) -> Result<()> {
+        for _ in 0..self.work.count {
+            self.throw(self.ball + 1)?;
+            assert_eq!(self.catch()?, self.ball + 1);
+            self.ball += 1;
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self) -> Result<()> {
+        loop {
+            match self.catch()? {
+                LAST_BALL => return Ok(()),
+                ball => self.ball = ball,
+            }
+            self.throw(self.ball)?;
+        }
+    }
+
+    /// The answer to the last throw shows that its word has been read.
+    #[inline(always)]
+    fn throw(&self, ball: u64) -> Result<()> {
+        let (peer, remote) = &self.peers[0];
+        self.hand.write(0, &ball.to_ne_bytes())?;
+        peer.put(self.hand.slice(0, 8), remote.at(0))?.detach();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn catch(&self) -> Result<u64> {
+        let (spins, mut word) = (if self.work.driver == Driver::Tcp { 1 } else { SPINS }, [0; 8]);
+        loop {
+            for _ in 0..spins {
+                self.memory.read(0, &mut word)?;
+                if u64::from_ne_bytes(word) != self.ball {
+                    return Ok(u64::from_ne_bytes(word));
+                }
+            }
+            // Any wait makes progress on this thread, which the progress thread then leaves the core to.
+            match self.engine.wait_event(Duration::ZERO) {
+                Err(Error::TimedOut(_)) => {}
+                news => return Err(format!("during a ping-pong: {news:?}").into()),
+            }
+        }
+    }
+
+    fn stream(&mut self, flow: &PeerFlow) -> Result<()> {
+        let work = self.work;
+        let transfer = |at| Transfer { local_offset: at, remote_offset: at, length: work.size };
+        let burst: Vec<_> = work.offsets().map(transfer).collect();
+        measure(self, work, |_| {
+            flow.submit(&burst, PATIENCE)?;
+            Ok(flow.peer().flush()?.wait(PATIENCE).map(drop)?)
+        })
+    }
+
+    fn add(&mut self, requests: &mut Vec<Request>) -> Result<()> {
+        let (peer, remote) = &self.peers[0];
+        for _ in 0..self.work.count {
+            requests.push(peer.fetch_add(remote.at(0), 1)?);
+        }
+        for request in requests.drain(..) {
+            assert_eq!(request.wait(PATIENCE)?, self.ball);
+            self.ball += 1;
+        }
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        let work = self.work;
+        for (at, (peer, remote)) in work.offsets().step_by(2).zip(self.peers.iter().cycle()) {
+            let put = |at| Operation::Put(self.memory.slice(at, work.size), remote.at(at));
+            peer.submit_silent(put(at))?;
+            peer.fence()?;
+            peer.submit_silent(put(at + work.stride))?;
+        }
+        Ok(self.engine.flush_all()?.wait(PATIENCE)?)
+    }
+}
