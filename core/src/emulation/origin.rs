@@ -29,7 +29,22 @@ impl Emulation<'_, '_> {
     }
 
     /// Posts a piece of admitted work on a live lane, by its method.
+    #[inline(always)]
     pub fn post<M: Memory>(
+        &mut self,
+        peer: &mut Peer<impl Driver<M>, M>,
+        ordinal: usize,
+        piece: &Extent,
+        owner: (Stamp, Owner),
+    ) -> Result<(), Refusal> {
+        match piece.path.method {
+            Method::Native => post_native(peer, ordinal, piece, owner),
+            _ => self.post_emulated(peer, ordinal, piece, owner),
+        }
+    }
+
+    #[inline(never)]
+    fn post_emulated<M: Memory>(
         &mut self,
         peer: &mut Peer<impl Driver<M>, M>,
         ordinal: usize,
@@ -39,7 +54,6 @@ impl Emulation<'_, '_> {
         let (lane, window) = (&peer.lanes[ordinal], peer.endpoint.terms().window);
         let unit = |role| Unit::piece(owner, role, stamp, piece);
         match piece.path.method {
-            Method::Native => return post_native(peer, ordinal, piece, (stamp, owner)),
             _ if lane.posted.is_full() => return Err(Refusal::Full),
             Method::Staged => {
                 self.with_buffer(peer, Purpose::Staging, piece, |this, peer, buffer| {
@@ -51,6 +65,7 @@ impl Emulation<'_, '_> {
                 }
             }
             _ if !lane.has_room_to_ask(window) => return Err(Refusal::Full),
+            Method::Native => unreachable!("the driver does all of it"),
             Method::Software => {
                 self.ask(peer, ordinal, piece, &unit(Role::Software(None)))?;
                 peer.shared.counters.software_pieces += 1;

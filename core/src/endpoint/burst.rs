@@ -33,7 +33,7 @@ impl Endpoint<'_> {
 
     /// Lets any route's operations past their fence if it can, on the first open lane that suits them. There
     /// is no way if they must wait, or take more than one unit of the driver's. `lanes` is the worker's table.
-    #[inline(always)]
+    #[cfg_attr(for_speed, inline(always))]
     pub fn find_way<M>(
         &mut self,
         lanes: &mut [Lane],
@@ -126,6 +126,19 @@ impl Books<'_, '_> {
             self.requests.room(Reserve::Operation).ok()?;
         }
         burst.post(rails, ranges, is_urgent, self).ok()
+    }
+
+    /// The same, for callers that share one copy of it in a build for size.
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
+    pub fn post_apart<M>(
+        self,
+        burst: Burst<M>,
+        rails: &mut [impl Driver<M>],
+        ranges: Transfer,
+        is_urgent: bool,
+    ) -> Option<RequestId> {
+        self.post(burst, rails, ranges, is_urgent)
     }
 
     /// Does the same for the first of some transfers that have not been checked, and puts the request of each

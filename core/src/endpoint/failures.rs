@@ -83,7 +83,7 @@ impl<D, M> Peer<'_, '_, D, M> {
         if self.endpoint.order.is_whole() {
             return;
         }
-        for stage in self.ready_stages().chain([Stage::Parked]) {
+        for stage in self.ready_queues().chain([Stage::Parked]) {
             let mut next = self.first_in(stage);
             while let Some(index) = next {
                 next =

@@ -102,7 +102,8 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
 
     /// Puts the oldest flush behind the work of every lane, once all that was submitted before it is on
     /// the lanes, so that it ends after all of that. Returns whether anything moved.
-    #[inline]
+    #[cfg_attr(for_speed, inline)]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn post_flush(&mut self) -> bool {
         let Some(index) = self.endpoint.queues.due_flush(self.requests, self.lanes) else {
             return false;
@@ -194,7 +195,8 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
 
     /// Probes the dirty lanes, and only those, if parked work or a close waits for nothing else that is
     /// queued. While batches run, their seals do the probing. Returns whether it posted any.
-    #[inline]
+    #[cfg_attr(for_speed, inline)]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn probe_for_fence(&mut self) -> bool {
         let (queues, is_closing) =
             (&self.endpoint.queues, self.endpoint.session == Session::Closing);

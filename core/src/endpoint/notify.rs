@@ -87,7 +87,8 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
     }
 
     /// Posts the letters and the credit that no request will. Returns whether anything moved.
-    #[inline]
+    #[cfg_attr(for_speed, inline)]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn post_mail(&mut self) -> bool {
         let Endpoint { outbox, inbox, .. } = &*self.endpoint;
         let has_any =

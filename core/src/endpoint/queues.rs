@@ -9,6 +9,31 @@ use crate::index::RequestIndex;
 use crate::lane::Lane;
 use crate::request::{Requests, Stage};
 
+/// Some of an endpoint's ready queues: those of single lanes, and the common one.
+pub(crate) struct ReadyQueues {
+    lanes: u64,
+    has_common: bool,
+}
+
+impl ReadyQueues {
+    #[inline(always)]
+    pub const fn is_empty(&self) -> bool {
+        self.lanes == 0 && !self.has_common
+    }
+}
+
+impl Iterator for ReadyQueues {
+    type Item = Stage;
+
+    fn next(&mut self) -> Option<Stage> {
+        let Some(ordinal) = ones(self.lanes).next() else {
+            return core::mem::take(&mut self.has_common).then_some(Stage::Ready);
+        };
+        self.lanes &= !(1 << ordinal);
+        Some(Stage::ReadyFor(ordinal as u8))
+    }
+}
+
 pub(super) struct Queues {
     parked: List<RequestIndex>,
     ready: List<RequestIndex>,
@@ -69,26 +94,33 @@ impl Queues {
         }
     }
 
-    /// The stages whose queues may have ready requests.
+    /// The ready queues that have any request.
     #[inline(always)]
-    pub fn ready_stages(&self) -> impl Iterator<Item = Stage> + use<> {
-        ones(self.backlogged).map(|ordinal| Stage::ReadyFor(ordinal as u8)).chain([Stage::Ready])
+    pub const fn ready_queues(&self) -> ReadyQueues {
+        ReadyQueues { lanes: self.backlogged, has_common: !self.ready.is_empty() }
     }
 
-    /// The ready queue with the oldest request, of those whose [bit](Stage::bit) is not in `passed`.
+    /// Takes the queue with the oldest request out of `among`.
     #[inline]
-    pub fn oldest_ready(&self, requests: &Requests, lanes: &[Lane], passed: u128) -> Option<Stage> {
-        if self.backlogged == 0 {
-            return (passed & Stage::Ready.bit() == 0 && !self.ready.is_empty())
-                .then_some(Stage::Ready);
+    pub fn take_oldest(
+        &self,
+        among: &mut ReadyQueues,
+        requests: &Requests,
+        lanes: &[Lane],
+    ) -> Option<Stage> {
+        let common = self.ready.first().filter(|_| among.has_common);
+        let mut oldest = common.map(|first| (first, Stage::Ready));
+        for ordinal in ones(among.lanes) {
+            let Some(first) = lanes[ordinal].ready.first() else { continue };
+            if oldest.is_none_or(|(it, _)| serial(requests, first).is_before(serial(requests, it))) {
+                oldest = Some((first, Stage::ReadyFor(ordinal as u8)));
+            }
         }
-        let stages = self.ready_stages().filter(|stage| passed & stage.bit() == 0);
-        let fronts = stages
-            .filter_map(|stage| Some((serial(requests, self.of(lanes, stage).first()?), stage)));
-        let older = |one: (Sequence, Stage), other: (Sequence, Stage)| {
-            if other.0.is_before(one.0) { other } else { one }
-        };
-        fronts.reduce(older).map(|(_, stage)| stage)
+        match oldest?.1 {
+            Stage::ReadyFor(ordinal) => among.lanes &= !(1 << ordinal),
+            _ => among.has_common = false,
+        }
+        Some(oldest?.1)
     }
 
     /// The oldest flush, if all that is before it has been posted or has ended.

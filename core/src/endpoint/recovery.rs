@@ -180,7 +180,7 @@ impl<D, M> Peer<'_, '_, D, M> {
 
     /// Ends every request that is left once the lanes have no units.
     pub fn abandon_requests(&mut self, reason: Reason, is_unflushed: bool) {
-        for stage in self.ready_stages().chain([Stage::Running, Stage::Parked]) {
+        for stage in self.ready_queues().chain([Stage::Running, Stage::Parked]) {
             while let Some(index) = self.first_in(stage) {
                 let request = &self.requests[index];
                 let is_posted = request.is_flush() || request.flags().contains(Flags::POSTED);

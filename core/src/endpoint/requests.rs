@@ -3,6 +3,7 @@
 //! Each ends exactly once, when it is in no queue and no lane has a unit of it, so nothing touches
 //! its buffer afterwards.
 
+use super::queues::ReadyQueues;
 use super::{Endpoint, Peer};
 use crate::error::Failure;
 use crate::id::RequestId;
@@ -38,6 +39,13 @@ impl Endpoint<'_> {
         }
         self.queues.park(requests, index);
         self.set_open(0);
+    }
+
+    /// Whether a fence is known to hold up its oldest parked request, and so all that comes now.
+    #[inline]
+    pub fn is_held_at_fence(&self, requests: &Requests) -> bool {
+        let oldest = self.queues.of(&[], Stage::Parked).first();
+        oldest.is_some_and(|index| requests[index].flags().contains(Flags::WAITED))
     }
 
     /// Ends an admitted request that is due.
@@ -137,24 +145,16 @@ impl<D, M> Peer<'_, '_, D, M> {
         self.endpoint.queues.add(self.requests, self.lanes, index, stage);
     }
 
-    /// The stages whose queues may have requests to post.
+    /// The ready queues that have requests to post.
     #[inline(always)]
-    pub fn ready_stages(&self) -> impl Iterator<Item = Stage> + use<D, M> {
-        self.endpoint.queues.ready_stages()
+    pub const fn ready_queues(&self) -> ReadyQueues {
+        self.endpoint.queues.ready_queues()
     }
 
-    /// Whether a ready queue whose [bit](Stage::bit) is not in `passed` has any request.
+    /// See [`Queues::take_oldest`](super::Queues::take_oldest).
     #[inline(always)]
-    pub fn has_ready_besides(&self, passed: u128) -> bool {
-        let queues = &self.endpoint.queues;
-        queues.backlogged() & !(passed as u64) != 0
-            || passed & Stage::Ready.bit() == 0 && !queues.of(self.lanes, Stage::Ready).is_empty()
-    }
-
-    /// See [`Queues::oldest_ready`](super::Queues::oldest_ready).
-    #[inline(always)]
-    pub fn oldest_ready(&self, passed: u128) -> Option<Stage> {
-        self.endpoint.queues.oldest_ready(self.requests, self.lanes, passed)
+    pub fn take_oldest(&self, among: &mut ReadyQueues) -> Option<Stage> {
+        self.endpoint.queues.take_oldest(among, self.requests, self.lanes)
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 //!
 //! Single operations, long requests, batches, block lists and replays are all posted here.
 
+use super::post::post_on;
 use super::{Hazard, Lane, Owner, Role, Unit};
 use crate::driver::Transfer;
 use crate::driver::{Driver, Mode, Posted, Poster, Queue, Refusal, Run, Span, Taken, Target, Work};
@@ -233,9 +234,9 @@ impl<M, B: Bookkeeper> Poster<M> for Piece<'_, '_, M, B> {
                 Kind::Put | Kind::Get if ranges.length > way.piece_bytes.into() => {
                     Err(Refusal::Fault)
                 }
-                Kind::Put => queue.post(Work::Write { from: near(), to: far() }, mode),
-                Kind::Get => queue.post(Work::Read { from: far(), to: near() }, mode),
-                _ => queue.post(Work::Atomic { at: far(), atomic: piece.update() }, mode),
+                Kind::Put => post_on(queue, Work::Write { from: near(), to: far() }, mode),
+                Kind::Get => post_on(queue, Work::Read { from: far(), to: near() }, mode),
+                _ => post_on(queue, Work::Atomic { at: far(), atomic: piece.update() }, mode),
             }
         };
         match answer {

@@ -7,6 +7,17 @@ use crate::driver::{
 use crate::region::{Path, Regions, Remotes, Route};
 use crate::wire::Header;
 
+/// In a build for size, this is the one copy of a driver's `post` besides that for inline writes.
+#[cfg_attr(for_speed, inline(always))]
+#[cfg_attr(not(for_speed), inline(never))]
+pub(super) fn post_on<M>(
+    queue: &mut impl Queue<M>,
+    work: Work<'_, M>,
+    mode: Mode,
+) -> Result<Posted, Refusal> {
+    queue.post(work, mode)
+}
+
 struct Post<'w, M>(Work<'w, M>, Mode);
 
 impl<M> Poster<M> for Post<'_, M> {
@@ -14,7 +25,7 @@ impl<M> Poster<M> for Post<'_, M> {
 
     #[inline(always)]
     fn post_to(self, queue: &mut impl Queue<M>) -> Self::Output {
-        queue.post(self.0, self.1)
+        post_on(queue, self.0, self.1)
     }
 
     #[inline(always)]

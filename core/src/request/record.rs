@@ -73,14 +73,6 @@ pub(crate) enum Stage {
     Ended,
 }
 
-impl Stage {
-    /// Its bit in a set of ready queues.
-    #[inline(always)]
-    pub const fn bit(self) -> u128 {
-        if let Self::ReadyFor(ordinal) = self { 1 << ordinal } else { 1 << u64::BITS }
-    }
-}
-
 flags! {
     pub(crate) struct Flags: u8 {
         /// It gets no completion.

@@ -177,7 +177,7 @@ impl<D: Driver<M>, M> Burst<'_, '_, D, M> {
             };
             let burst =
                 lane::Burst { lane, route: self.route, way: &self.way, manner: self.manner };
-            if let Some(id) = books.post(burst, self.rails, ranges, false) {
+            if let Some(id) = books.post_apart(burst, self.rails, ranges, false) {
                 return Ok(id);
             }
         }

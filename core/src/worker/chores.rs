@@ -85,6 +85,7 @@ impl Chores {
     }
 
     /// Watches the endpoints that have work, from when there may be any until there is none.
+    #[cfg_attr(not(for_speed), inline(never))]
     fn tick<M>(&mut self, tables: &mut Tables<impl Driver<M>, M>, now_us: u64) {
         let goes_on = match self.tick_us {
             Some(tick_us) if tick_us > now_us => return,

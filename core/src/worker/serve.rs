@@ -88,7 +88,7 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
             posted += u32::from(self.peer.post_flush());
             if !self.batches.schedule.is_empty() {
                 posted += self.post_beside_batches();
-            } else if self.peer.has_ready_besides(0) {
+            } else if !self.peer.ready_queues().is_empty() {
                 posted += self.post_requests(PIECES_PER_QUEUE);
             }
             if admitted + posted == before {
@@ -102,7 +102,8 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
         moved
     }
 
-    #[inline]
+    #[cfg_attr(for_speed, inline)]
+    #[cfg_attr(not(for_speed), inline(never))]
     fn admit(&mut self) -> bool {
         match self.peer.admit() {
             Some(Admission::Batch(anchor)) if HAS_BATCHES => {
@@ -122,7 +123,7 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
         for is_for_batches in [has_turn, !has_turn] {
             let steps = match is_for_batches {
                 true => self.batches.post_slices(&mut self.peer, &mut self.emulation).into(),
-                false if self.peer.has_ready_besides(0) => self.post_requests(1),
+                false if !self.peer.ready_queues().is_empty() => self.post_requests(1),
                 false => 0,
             };
             if steps > 0 {
@@ -135,13 +136,11 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
 
     /// Takes up to `steps_max` steps for each ready queue, in its order. Returns how many it has taken.
     /// Queues may share a lane, so the one with the oldest request goes first.
-    #[inline]
+    #[cfg_attr(for_speed, inline)]
+    #[cfg_attr(not(for_speed), inline(never))]
     fn post_requests(&mut self, steps_max: u32) -> u32 {
-        let (mut steps, mut passed) = (0, 0);
-        while self.peer.has_ready_besides(passed)
-            && let Some(stage) = self.peer.oldest_ready(passed)
-        {
-            passed |= stage.bit();
+        let (mut steps, mut queues) = (0, self.peer.ready_queues());
+        while let Some(stage) = self.peer.take_oldest(&mut queues) {
             for _ in 0..steps_max {
                 let Some(index) = self.peer.first_in(stage) else { break };
                 match self.post_request(index) {

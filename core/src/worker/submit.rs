@@ -10,6 +10,7 @@ use crate::driver::Transfer;
 use crate::endpoint::{Books, Session, Shared};
 use crate::error::Error;
 use crate::id::RequestId;
+use crate::index::EndpointIndex;
 use crate::lane::Burst;
 use crate::memory::Memory;
 use crate::operation::Operation;
@@ -24,7 +25,15 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// memory takes a [`flush`](Self::flush).
     #[cfg_attr(for_speed, inline(always))]
     pub fn submit(&mut self, operation: Operation) -> Result<RequestId, Error> {
-        self.tables.take_on(&operation, false)
+        match self.tables.take_on(&operation, false)? {
+            Start::Posted(id) => Ok(id),
+            Start::Queued(id, index) => {
+                if !self.tables.endpoint(index).is_held_at_fence(&self.tables.requests) {
+                    self.tables.serve(index);
+                }
+                Ok(id)
+            }
+        }
     }
 
     /// Takes on an operation that gets no completion: the next flush tells when it has ended, and
@@ -36,9 +45,16 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     }
 }
 
+/// How an operation has been taken on.
+enum Start {
+    Posted(RequestId),
+    /// It waits in a queue of this endpoint.
+    Queued(RequestId, EndpointIndex),
+}
+
 impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
     #[cfg_attr(for_speed, inline(always))]
-    fn take_on(&mut self, operation: &Operation, is_silent: bool) -> Result<RequestId, Error> {
+    fn take_on(&mut self, operation: &Operation, is_silent: bool) -> Result<Start, Error> {
         let Shared { rails, regions, remotes, .. } = &mut self.shared;
         let (route, ranges) = match *operation {
             Operation::Put(local, remote) | Operation::Get(local, remote) => {
@@ -74,7 +90,7 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
                 if is_silent {
                     self.defer(index);
                 }
-                return Ok(id);
+                return Ok(Start::Posted(id));
             }
         }
         let (path, Transfer { local_offset, remote_offset, length }) = (route.path(), ranges);
@@ -93,7 +109,7 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         remote_offset: u64,
         length: u64,
         is_silent: bool,
-    ) -> Result<RequestId, Error> {
+    ) -> Result<Start, Error> {
         let Shared { rails, regions, remotes, .. } = &mut self.shared;
         let (route, ranges) =
             (Route::of(regions, remotes, path), Transfer { local_offset, remote_offset, length });
@@ -107,18 +123,19 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
                 let burst =
                     Burst { lane: &mut self.lanes[way.lane.index()], route, way: &way, manner };
                 Books { endpoint: &mut connection.endpoint, requests, is_silent }
-                    .post(burst, rails, ranges, !is_silent)
+                    .post_apart(burst, rails, ranges, !is_silent)
             });
-        let id = match posted {
-            Some(id) => id,
-            None => connection.enqueue(requests, &self.bounce, route, ranges, is_silent)?,
+        let start = match posted {
+            Some(id) => Start::Posted(id),
+            None => Start::Queued(
+                connection.enqueue(requests, &self.bounce, route, ranges, is_silent)?,
+                index,
+            ),
         };
         if is_silent {
             self.defer(index);
-        } else if posted.is_none() {
-            self.serve(index);
         }
-        Ok(id)
+        Ok(start)
     }
 }
 

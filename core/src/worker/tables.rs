@@ -219,6 +219,7 @@ impl<'a, D, M> Tables<'a, D, M> {
     }
 
     /// Whether any operation that has not ended has such a path.
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn has_operation(&self, is_like: impl Fn(Path) -> bool) -> bool {
         let busy = self.connections.used().filter(|it| it.endpoint.has_work());
         let mut units = busy.flat_map(|it| &self.lanes[it.endpoint.lanes()]).flat_map(Lane::units);

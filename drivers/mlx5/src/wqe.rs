@@ -129,7 +129,9 @@ impl Block {
     }
 }
 
-#[inline(always)]
+// A RISC-V processor with no instruction for swapping bytes needs over 100 bytes of code for each copy.
+#[cfg_attr(all(target_arch = "riscv64", not(target_feature = "zbb")), inline(never))]
+#[cfg_attr(not(all(target_arch = "riscv64", not(target_feature = "zbb"))), inline(always))]
 const fn segment(first: u64, second: u64) -> Segment {
     ((first as u128) << 64 | second as u128).to_be_bytes()
 }

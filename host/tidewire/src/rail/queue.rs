@@ -49,7 +49,6 @@ fn ring(rail: &mut impl Driver<Bytes>, lane: LaneId) {
 }
 
 /// The drivers that do native work each get code of their own, for just the kind of work that `poster` has.
-/// That of the two fastest is inlined.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn lend<P: Poster<Bytes>>(rail: &mut Rail, lane: LaneId, poster: P) -> P::Output {
     if let Rail::Mlx5(rail) = rail {
@@ -57,9 +56,7 @@ pub(super) fn lend<P: Poster<Bytes>>(rail: &mut Rail, lane: LaneId, poster: P) -
     }
     match rail {
         Rail::Shm(rail) => rail.lend_queue(lane, poster),
-        other => outlined(move || match other {
-            Rail::Verbs(rail) => rail.lend_queue(lane, poster),
-            other => poster.post_to(&mut Queue(other, lane)),
-        }),
+        Rail::Verbs(rail) => rail.lend_queue(lane, poster),
+        other => outlined(move || poster.post_to(&mut Queue(other, lane))),
     }
 }
