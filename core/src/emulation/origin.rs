@@ -51,56 +51,48 @@ impl Emulation<'_, '_> {
         piece: &Extent,
         (stamp, owner): (Stamp, Owner),
     ) -> Result<(), Refusal> {
-        let (lane, window) = (&peer.lanes[ordinal], peer.endpoint.terms().window);
-        let unit = |role| Unit::piece(owner, role, stamp, piece);
-        match piece.path.method {
-            _ if lane.posted.is_full() => return Err(Refusal::Full),
-            Method::Staged => {
-                self.with_buffer(peer, Purpose::Staging, piece, |this, peer, buffer| {
-                    this.post_staged(peer, ordinal, piece, buffer, &unit(Role::Staged(buffer)))
-                })?;
-                peer.shared.counters.staged_pieces += 1;
-                if peer.lanes[ordinal].is_doorbell_due(0, piece.bytes()) {
-                    peer.lanes[ordinal].ring(peer.shared.rails);
-                }
-            }
-            _ if !lane.has_room_to_ask(window) => return Err(Refusal::Full),
-            Method::Native => unreachable!("the driver does all of it"),
-            Method::Software => {
-                self.ask(peer, ordinal, piece, &unit(Role::Software(None)))?;
-                peer.shared.counters.software_pieces += 1;
-            }
-            Method::Rendezvous => {
-                let is_put = piece.path.kind == Kind::Put;
-                let purpose = if is_put { Purpose::Outgoing } else { Purpose::Incoming };
-                self.with_buffer(peer, purpose, piece, |this, peer, buffer| {
-                    this.ask(peer, ordinal, piece, &unit(Role::Software(Some(buffer))))
-                })?;
-                peer.shared.counters.rendezvous_pieces += 1;
-            }
+        let (lane, method) = (&peer.lanes[ordinal], piece.path.method);
+        let (is_put, is_staged) = (piece.path.kind == Kind::Put, method == Method::Staged);
+        if lane.posted.is_full() || !is_staged && !lane.has_room_to_ask(peer.endpoint.terms().window)
+        {
+            return Err(Refusal::Full);
         }
-        peer.lanes[ordinal].traffic.count(1, piece.bytes());
+        let mut take = |purpose| self.take_buffer(purpose, &mut peer.shared.counters.bounce_waits);
+        let role = match method {
+            Method::Native => unreachable!("the driver does all of it"),
+            Method::Staged => Role::Staged(take(Purpose::Staging)?),
+            Method::Software => Role::Software(None),
+            Method::Rendezvous => {
+                Role::Software(Some(take(if is_put { Purpose::Outgoing } else { Purpose::Incoming })?))
+            }
+        };
+        let unit = &Unit::piece(owner, role, stamp, piece);
+        let posted = self.load(peer, unit).map_err(Refusal::from).and_then(|()| match role {
+            Role::Staged(buffer) => self.post_staged(peer, ordinal, piece, buffer, unit),
+            _ => self.ask(peer, ordinal, piece, unit),
+        });
+        posted.inspect_err(|_| _ = unit.buffer().map(|buffer| self.give_back(buffer)))?;
+
+        let (lane, counters) = (&mut peer.lanes[ordinal], &mut peer.shared.counters);
+        match method {
+            Method::Staged => counters.staged_pieces += 1,
+            Method::Rendezvous => counters.rendezvous_pieces += 1,
+            _ => counters.software_pieces += 1,
+        }
+        lane.traffic.count(1, piece.bytes());
+        if is_staged && lane.is_doorbell_due(0, piece.bytes()) {
+            lane.ring(peer.shared.rails);
+        }
         Ok(())
     }
 
-    /// Takes a bounce buffer for a piece of a transfer, fills it if that is a put, and lets `post` hand
-    /// it on. If that fails, the buffer goes back.
-    fn with_buffer<D, M: Memory>(
-        &mut self,
-        peer: &mut Peer<D, M>,
-        purpose: Purpose,
-        piece: &Extent,
-        post: impl FnOnce(&Self, &mut Peer<D, M>, Buffer) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        let buffer = self.take_buffer(purpose, &mut peer.shared.counters.bounce_waits)?;
+    /// Fills the bounce buffer of a piece of a put, if it has one.
+    #[inline]
+    fn load<D, M: Memory>(&self, peer: &Peer<D, M>, unit: &Unit) -> Result<(), Fault> {
+        let (Some(buffer), Some(path)) = (unit.buffer(), unit.path) else { return Ok(()) };
         let regions = &peer.shared.regions;
-        let source = (regions.get(piece.path.local).memory(), piece.local_offset);
-        let filled = match piece.path.kind {
-            Kind::Put => self.fill(regions, buffer, source, piece.length as u32),
-            _ => Ok(()),
-        };
-        let posted = filled.map_err(Refusal::from).and_then(|()| post(self, peer, buffer));
-        posted.inspect_err(|_| self.give_back(buffer))
+        let source = (regions.get(path.local).memory(), unit.local_offset);
+        if path.kind == Kind::Put { self.fill(regions, buffer, source, unit.length) } else { Ok(()) }
     }
 
     fn post_staged<M>(
@@ -164,7 +156,7 @@ impl Emulation<'_, '_> {
             (Kind::Get, None) => Header::Get(access),
             (_, None) => Header::Atomic(access, piece.update()),
         };
-        lane.ask(rails, peer.endpoint.terms().window, (header, payload), unit)
+        lane.ask(rails, peer.endpoint.terms().window, &header, payload, unit)
     }
 
     /// Takes back the bounce buffer of a piece that has finished. A get's bytes go to their place first,

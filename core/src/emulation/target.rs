@@ -203,7 +203,7 @@ impl Emulation<'_, '_> {
                     let header =
                         Header::Reply { request, status: Status::Done, bytes: length, value: 0 };
                     let payload = Payload::Region { memory, offset, length };
-                    match lane.send(rails, header, payload, Mode::empty(), &Unit::UNOWNED) {
+                    match lane.send(rails, &header, payload, Mode::empty(), &Unit::UNOWNED) {
                         Ok(()) => Task::Acknowledge,
                         Err(Refusal::Fault) => Task::reply(access, Err(Status::Fault)),
                         Err(Refusal::Full) => return None,

@@ -6,7 +6,7 @@ use super::{Endpoint, Peer};
 use crate::driver::Driver;
 use crate::error::{Error, Failure, Reason};
 use crate::index::RequestIndex;
-use crate::lane::{Lane, Owner, Unit};
+use crate::lane::{Owner, Unit};
 use crate::operation::Event;
 use crate::request::{Body, Flags, Probes, Requests, Stage, Stamp};
 
@@ -152,9 +152,11 @@ impl<D, M> Peer<'_, '_, D, M> {
         self.endpoint.order.acknowledge();
         self.endpoint.ledger.take_unclaimed();
         self.requests.acknowledge_ended(own);
-        for unit in self.lanes.iter().flat_map(Lane::units) {
-            if let Owner::Operation(index) = unit.owner {
-                self.requests[index].set_stamp(unit.stamp);
+        for lane in &*self.lanes {
+            for unit in lane.posted.all() {
+                if let Owner::Operation(index) = unit.owner {
+                    self.requests[index].set_stamp(unit.stamp);
+                }
             }
         }
         // A flush, or work behind a fence, that already waits for a cancel must hear of it.

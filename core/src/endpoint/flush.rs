@@ -66,7 +66,8 @@ impl Endpoint<'_> {
 impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
     /// Takes on a flush for which there is a slot. If no request is queued, it is posted and rung at once.
     /// Returns whether that has been all.
-    #[inline(always)]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     pub fn flush(&mut self) -> (RequestId, bool) {
         let (endpoint, mut probes) = (&mut *self.endpoint, Probes::NONE);
         if endpoint.open == 0 || endpoint.queues.has_ready() || endpoint.queues.has_running() {

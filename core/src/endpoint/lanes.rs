@@ -12,7 +12,7 @@ const ATOMIC_PATIENCE: u8 = 2;
 
 /// Those of `among` that are near both regions of a transfer, or else near one, or else all. For a
 /// native atomic, those that reach its domain.
-#[inline(always)]
+#[cfg_attr(for_speed, inline(always))]
 pub(super) fn suited<M>(lanes: &[Lane], mut among: u64, route: Route<M>) -> u64 {
     if route.region().is_none() && matches!(route.path().method, Method::Native) {
         return among & route.import().atomic_lanes;

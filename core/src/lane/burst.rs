@@ -304,7 +304,7 @@ impl Lane<'_> {
     }
 
     /// Gets ready for a burst of any route's work, which could overtake `hazard`.
-    #[inline(always)]
+    #[cfg_attr(for_speed, inline(always))]
     pub fn prepare<M>(
         &mut self,
         rails: &mut [impl Driver<M>],

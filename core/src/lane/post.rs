@@ -94,7 +94,7 @@ impl Lane<'_> {
     pub fn send<M>(
         &mut self,
         rails: &mut [impl Driver<M>],
-        header: Header,
+        header: &Header,
         payload: Payload<'_, M>,
         mode: Mode,
         unit: &Unit,
@@ -106,7 +106,7 @@ impl Lane<'_> {
 
     /// Posts a message that has no payload and no owner.
     pub fn say<M>(&mut self, rails: &mut [impl Driver<M>], header: Header) -> Result<(), Refusal> {
-        self.send(rails, header, Payload::Bytes(&[]), Mode::empty(), &Unit::UNOWNED)
+        self.send(rails, &header, Payload::Bytes(&[]), Mode::empty(), &Unit::UNOWNED)
     }
 
     /// Asks the peer's core for a piece or a probe. That makes two units: the message, and the answer.
@@ -116,7 +116,8 @@ impl Lane<'_> {
         &mut self,
         rails: &mut [impl Driver<M>],
         window: u16,
-        (header, payload): (Header, Payload<'_, M>),
+        header: &Header,
+        payload: Payload<'_, M>,
         unit: &Unit,
     ) -> Result<(), Refusal> {
         if !self.has_room_to_ask(window) {
@@ -156,7 +157,7 @@ impl Lane<'_> {
         is_proof: bool,
         unit: &Unit,
     ) -> Result<(), Refusal> {
-        self.ask(rails, window, (Header::Probe, Payload::Bytes(&[])), unit)?;
+        self.ask(rails, window, &Header::Probe, Payload::Bytes(&[]), unit)?;
         self.is_dirty &= !is_proof;
         Ok(())
     }

@@ -122,9 +122,9 @@ impl Header {
     }
 
     /// Writes the header into `buffer`, and returns the part that it takes.
-    pub fn encode(self, buffer: &mut [u8; HEADER_BYTES_MAX]) -> &[u8] {
+    pub fn encode<'b>(&self, buffer: &'b mut [u8; HEADER_BYTES_MAX]) -> &'b [u8] {
         let mut out = Writer::new(buffer);
-        match self {
+        match *self {
             Self::Put(access) => out.put(1u8).put(access),
             Self::Get(access) => out.put(2u8).put(access),
             Self::Atomic(access, Atomic::FetchAdd(addend)) => out.put(3u8).put(access).put(addend),

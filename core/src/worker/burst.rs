@@ -165,7 +165,8 @@ impl<D: Driver<M>, M> Burst<'_, '_, D, M> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     fn take_on(&mut self, ranges: Transfer, is_silent: bool) -> Result<RequestId, Error> {
         if self.bounds.surely_allow(&ranges)
             && let Some(lane) = &mut self.lane
@@ -184,7 +185,8 @@ impl<D: Driver<M>, M> Burst<'_, '_, D, M> {
         self.enqueue(ranges.local_offset, ranges.remote_offset, ranges.length, is_silent)
     }
 
-    #[inline(always)]
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
     fn take_on_all(
         &mut self,
         transfers: &[Transfer],

@@ -127,7 +127,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         let (index, region) = self.tables.shared.regions.look_up(region)?;
         let is_used = region.holds_buffers
             || self.tables.batches.uses_region(index)
-            || self.tables.has_operation(|path| path.uses_region(index));
+            || self.tables.has_operation(&|path| path.uses_region(index));
         if is_used { Err(Error::Busy(Object::Region)) } else { Ok(index) }
     }
 
@@ -147,7 +147,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     pub fn release(&mut self, remote: RemoteId) -> Result<(), Error> {
         let (index, _) = self.tables.shared.remotes.look_up(remote)?;
         if self.tables.batches.uses_remote(index)
-            || self.tables.has_operation(|path| path.remote == index)
+            || self.tables.has_operation(&|path| path.remote == index)
         {
             return Err(Error::Busy(Object::Remote));
         }

@@ -219,12 +219,11 @@ impl<'a, D, M> Tables<'a, D, M> {
     }
 
     /// Whether any operation that has not ended has such a path.
-    #[cfg_attr(not(for_speed), inline(never))]
-    pub fn has_operation(&self, is_like: impl Fn(Path) -> bool) -> bool {
-        let busy = self.connections.used().filter(|it| it.endpoint.has_work());
-        let mut units = busy.flat_map(|it| &self.lanes[it.endpoint.lanes()]).flat_map(Lane::units);
-        units.any(|unit| unit.path.is_some_and(&is_like))
-            || self.requests.pending().any(|request| request.path().is_some_and(&is_like))
+    pub fn has_operation(&self, is_like: &dyn Fn(Path) -> bool) -> bool {
+        let has_unit = |lane: &Lane| lane.units().any(|unit| unit.path.is_some_and(is_like));
+        let mut busy = self.connections.used().filter(|it| it.endpoint.has_work());
+        busy.any(|it| self.lanes[it.endpoint.lanes()].iter().any(has_unit))
+            || self.requests.pending().any(|request| request.path().is_some_and(is_like))
     }
 
     /// Finds the rails that are worth polling, after lanes have been dealt out or given back.

@@ -6,12 +6,15 @@
 #![no_std]
 #![no_main]
 
+#[cfg(feature = "batches")]
+use tidewire_core::Flow;
 use tidewire_core::driver::LaneId;
 use tidewire_core::{Error, WorkerId};
 use tidewire_firmware::{Engine, Home, LaneQueues, Mlx5, Queues, RailHome, Ram};
 use tidewire_mlx5::{Misfit, ProbeWords};
 
 type Worker = tidewire_core::Worker<'static, Mlx5, Ram>;
+type Burst = tidewire_core::Burst<'static, 'static, Mlx5, Ram>;
 
 static ENGINE: Home<Mlx5> = Home::vacant();
 static RAIL: RailHome = RailHome::vacant();
@@ -62,6 +65,12 @@ extern "C" fn _start() {
         chore set_time deadline_us lane_done control_received control_lost
         counters endpoint_counters rail_counters peaks vacancy endpoint_info remote_info prefers_nic
     );
+    keep!(Burst: submit submit_silent ring);
+    // Lists share most of their code with batches, and are measured with those.
+    #[cfg(feature = "batches")]
+    keep!(Burst: submit_all submit_all_silent);
+    #[cfg(feature = "batches")]
+    keep!(Flow: check);
     #[cfg(feature = "batches")]
     keep!(Worker:
         submit_batch batch_status batch_timings task_status ended_batch free_batch
