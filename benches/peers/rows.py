@@ -54,13 +54,13 @@ def blocks(size: int) -> Work:
 
 ROWS = [
     Row("8-byte put latency", words("shm", "latency"), {"UCX": 1, "bare": 1 / 1.15}),
-    Row("8-byte put rate", words("shm", "put"), {"UCX": 2, "bare": None}),
+    Row("8-byte put rate", words("shm", "put"), {"UCX": 3, "bare": None}),
     Row("8-byte get rate", words("shm", "get"), {"UCX": 2, "bare": None}),
     Row("fetch-add rate", words("shm", "add"), {"UCX": 1, "bare": None}),
     Row("4 MiB put", bulk("shm", "put"), {"UCX": None, "bare": 0.9}),
     Row("4 MiB get", bulk("shm", "get"), {"UCX": None, "bare": 0.9}),
     Row("8-byte put latency", words("tcp", "latency"), {"UCX": 1, "bare": 1 / 1.25}),
-    Row("8-byte put rate", words("tcp", "put"), {"UCX": 20, "bare": None}),
+    Row("8-byte put rate", words("tcp", "put"), {"UCX": 30, "bare": None}),
     Row("4 MiB put", bulk("tcp", "put"), {"UCX": 1, "bare": 0.9}),
     Row("4 MiB get", bulk("tcp", "get"), {"UCX": 1, "bare": 0.9}),
     Row("batch of 128 x 64 KiB", blocks(64 * KIB), {"UCX": None, "Mooncake": 2, "bare": None}),

@@ -64,9 +64,14 @@ impl<'a, T: Copy> Ring<'a, T> {
         self.items[place] = item;
     }
 
-    /// The places for the next items, as far as they lie in a row, and up to `count`.
+    /// The places for the next items, as far as they lie in a row, and up to `count`. An empty queue skips
+    /// numbers so that all of its places do.
     #[inline(always)]
     pub fn room(&mut self, count: u32) -> &mut [T] {
+        if self.is_empty() {
+            self.tail = self.tail.plus(self.tail.0.wrapping_neg() & self.mask);
+            self.head = self.tail;
+        }
         let (place, free) = (self.place(self.tail), self.items.len() - self.len() as usize);
         let rest = &mut self.items[place..];
         let length = rest.len().min(free).min(count as usize);
@@ -158,6 +163,16 @@ mod tests {
         assert_eq!(ring.get(Sequence(0)), Some(&mut 8));
         assert_eq!(ring.get(Sequence(1)), None);
         assert_eq!([ring.pop(), ring.pop(), ring.pop()], [Some(7), Some(8), None]);
+    }
+
+    #[test]
+    fn an_empty_queue_has_all_of_its_room_in_a_row() {
+        let mut items = [0; 8];
+        let mut ring = Ring::new(&mut items, Sequence(u32::MAX));
+        ring.room(9).copy_from_slice(&[1, 2, 3, 4, 5, 6, 7, 8]);
+        ring.commit(7);
+        assert_eq!((ring.pop(), ring.room(9).len()), (Some(1), 1));
+        assert!(ring.iter().eq(2..=7));
     }
 
     #[test]

@@ -53,7 +53,8 @@ impl Emulation<'_, '_> {
     ) -> Result<(), Refusal> {
         let (lane, method) = (&peer.lanes[ordinal], piece.path.method);
         let (is_put, is_staged) = (piece.path.kind == Kind::Put, method == Method::Staged);
-        if lane.posted.is_full() || !is_staged && !lane.has_room_to_ask(peer.endpoint.terms().window)
+        if lane.posted.is_full()
+            || !is_staged && !lane.has_room_to_ask(peer.endpoint.terms().window)
         {
             return Err(Refusal::Full);
         }
@@ -62,9 +63,11 @@ impl Emulation<'_, '_> {
             Method::Native => unreachable!("the driver does all of it"),
             Method::Staged => Role::Staged(take(Purpose::Staging)?),
             Method::Software => Role::Software(None),
-            Method::Rendezvous => {
-                Role::Software(Some(take(if is_put { Purpose::Outgoing } else { Purpose::Incoming })?))
-            }
+            Method::Rendezvous => Role::Software(Some(take(if is_put {
+                Purpose::Outgoing
+            } else {
+                Purpose::Incoming
+            })?)),
         };
         let unit = &Unit::piece(owner, role, stamp, piece);
         let posted = self.load(peer, unit).map_err(Refusal::from).and_then(|()| match role {
@@ -92,7 +95,11 @@ impl Emulation<'_, '_> {
         let (Some(buffer), Some(path)) = (unit.buffer(), unit.path) else { return Ok(()) };
         let regions = &peer.shared.regions;
         let source = (regions.get(path.local).memory(), unit.local_offset);
-        if path.kind == Kind::Put { self.fill(regions, buffer, source, unit.length) } else { Ok(()) }
+        if path.kind == Kind::Put {
+            self.fill(regions, buffer, source, unit.length)
+        } else {
+            Ok(())
+        }
     }
 
     fn post_staged<M>(

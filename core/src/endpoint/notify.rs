@@ -137,7 +137,13 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
         let (lane, text) = (&mut self.lanes[ordinal], self.endpoint.outbox.letter(number).text());
         let header =
             if text.is_some() { Header::Letter(number) } else { Header::VoidLetter(number) };
-        lane.send(self.shared.rails, &header, Payload::Bytes(text.unwrap_or_default()), mode, unit)?;
+        lane.send(
+            self.shared.rails,
+            &header,
+            Payload::Bytes(text.unwrap_or_default()),
+            mode,
+            unit,
+        )?;
         lane.note_write();
         self.endpoint.outbox.mark_sent(number);
         Ok(())

@@ -112,7 +112,8 @@ impl Queues {
         let mut oldest = common.map(|first| (first, Stage::Ready));
         for ordinal in ones(among.lanes) {
             let Some(first) = lanes[ordinal].ready.first() else { continue };
-            if oldest.is_none_or(|(it, _)| serial(requests, first).is_before(serial(requests, it))) {
+            if oldest.is_none_or(|(it, _)| serial(requests, first).is_before(serial(requests, it)))
+            {
                 oldest = Some((first, Stage::ReadyFor(ordinal as u8)));
             }
         }

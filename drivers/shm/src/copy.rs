@@ -49,7 +49,21 @@ pub(crate) unsafe fn copy_all(
 ) -> usize {
     let (longest, count) =
         (from_bytes.min(to_bytes).min(TRANSFER_BYTES_MAX as usize) as u64, copies.len());
+    let are_aligned = is_aligned(from) && is_aligned(to);
+    let [from_words, to_words] = [from_bytes, to_bytes]
+        .map(|bytes| if are_aligned { (bytes / WORD_BYTES) as u64 } else { 0 });
     for (done, (source, target, length)) in copies.enumerate() {
+        // An offset that is not that of a word becomes a number beyond all of them.
+        let number = |offset: u64| offset.rotate_right(WORD_BYTES.ilog2());
+        if length == WORD_BYTES as u64 && number(source) < from_words && number(target) < to_words {
+            // SAFETY: both words are aligned, and within the ranges that the caller answers for.
+            unsafe {
+                let word = acquire(&*from.cast::<AtomicU64>().add(number(source) as usize));
+                AtomicU64::from_ptr(to.cast::<u64>().add(number(target) as usize))
+                    .store(word, Release);
+            }
+            continue;
+        }
         if length > longest
             || source > from_bytes as u64 - length
             || target > to_bytes as u64 - length

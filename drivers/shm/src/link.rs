@@ -176,7 +176,7 @@ impl Link {
         else {
             return 0;
         };
-        let transfers = run.transfers.iter().take(count_max);
+        let transfers = run.transfers[..count_max.min(run.transfers.len())].iter();
         if run.is_write {
             self.has_written = true;
             // SAFETY: the window is mapped for writing, and the local region is valid while it is registered.
