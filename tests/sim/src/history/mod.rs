@@ -63,6 +63,8 @@ pub struct Side {
     pub connected: Option<Tick>,
     /// When it was reported disconnected.
     pub disconnected: Option<Tick>,
+    /// The failure of work that its worker told of only as it ended.
+    pub lost: Option<Failure>,
     /// When it hung up, and why.
     pub ended: Option<(Tick, Reason)>,
 }

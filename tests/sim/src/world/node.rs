@@ -260,6 +260,8 @@ impl<'a> Node<'a> {
             } else if let Event::Disconnected { endpoint, .. } = event {
                 self.stage.history.borrow_mut().sides[self.side(endpoint).0].disconnected =
                     Some(now);
+            } else if let Event::WorkLost { endpoint, failure } = event {
+                self.stage.history.borrow_mut().sides[self.side(endpoint).0].lost = Some(failure);
             }
         }
     }

@@ -182,6 +182,6 @@ impl<'a> Driver<Window> for Rail<'a> {
     }
 
     fn allows_cancelling(&self) -> bool {
-        self.cancels
+        self.cancels && self.port.allows_cancelling()
     }
 }

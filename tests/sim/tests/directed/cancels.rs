@@ -1,8 +1,10 @@
 //! What a cancel or a deadline does, by where it finds the work.
 
-use tidewire_core::{Error, Failure};
-use tidewire_loopback::{Faults, Mishap, Pace};
-use tidewire_sim::{BatchOrder, Order, Stage, Verb, network};
+use tidewire_core::{Error, Failure, Traits};
+use tidewire_loopback::{Faults, Kind, Mishap, Pace, Profile};
+use tidewire_sim::{
+    AreaPlan, BatchOrder, Caller, Order, SideId, Stage, Verb, WorkId, World, network,
+};
 
 use crate::scene::*;
 
@@ -210,5 +212,140 @@ fn deadlines_pass_in_the_order_of_their_times_and_no_sooner() -> Result<(), Erro
     stall(&world, 1, 0, false);
     assert_sound(&mut world);
     assert_eq!(status(&world, posted), (timed_out, 16));
+    Ok(())
+}
+
+#[test]
+fn work_counts_as_cancelled_once_and_a_flush_or_a_sent_notification_never() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    stall(&world, 0, 0, true);
+    let mut caller = world.on(side);
+    let (put, letter, flush) = (caller.submit(Verb::Put(8))?, caller.notify(8)?, caller.flush()?);
+    let batch = caller.submit_batch(&BatchOrder::of([Verb::Put(0), Verb::Put(8)]))?;
+    let task = tasks(&world, batch)[1];
+    for (work, count) in [(flush, 0), (letter, 0), (put, 1), (put, 1), (task, 2), (batch, 2)] {
+        world.on(side).cancel(work)?;
+        let endpoint = world.on(side).endpoint();
+        assert_eq!(world.nodes[0].worker.endpoint_counters(endpoint)?.cancellations, count);
+    }
+    stall(&world, 0, 0, false);
+    assert_done(&mut world, &[put, letter, flush]);
+    Ok(())
+}
+
+/// A put or a batch whose lane is stalled. Once that fails, a cancel makes it end as cancelled.
+fn stuck(world: &mut World<'_>, side: SideId, is_batch: bool) -> Result<WorkId, Error> {
+    stall(world, 0, 0, true);
+    match is_batch {
+        true => world.on(side).submit_batch(&BatchOrder::of([Verb::Put(8)])),
+        false => world.on(side).submit(Verb::Put(8)),
+    }
+}
+
+fn flag(caller: &mut Caller<'_, '_>) -> Result<WorkId, Error> {
+    caller.fence()?;
+    caller.submit(Verb::Put(8))
+}
+
+#[test]
+fn an_acknowledgement_excuses_a_draining_cancel_only_to_what_comes_after_it() -> Result<(), Error> {
+    type Follower = fn(&mut Caller<'_, '_>) -> Result<WorkId, Error>;
+    let followers: [(Follower, Failure); 3] = [
+        (flag, Failure::FenceBroken),
+        (|caller| caller.flush(), Failure::Cancelled),
+        (|caller| caller.flush_all(), Failure::Cancelled),
+    ];
+    for (follow, failure) in followers {
+        for (is_batch, is_excused) in [(false, false), (false, true), (true, false), (true, true)] {
+            let stage = &mut Stage::default();
+            let (mut world, side) = connected(stage, &plans::<2>(two_lanes));
+            let work = stuck(&mut world, side, is_batch)?;
+            let mut caller = world.on(side);
+            caller.cancel(work)?;
+            if is_excused {
+                caller.acknowledge()?;
+            }
+            let follower = follow(&mut caller)?;
+            caller.acknowledge()?;
+            world.fail_lane(0, 0);
+            stall(&world, 0, 0, false);
+            assert_sound(&mut world);
+            let expected = if is_excused { DONE } else { Some(Err(failure)) };
+            assert_eq!([work, follower].map(|work| result(&world, work)), [CANCELLED, expected]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_acknowledgement_excuses_neither_a_later_cancel_nor_another_endpoints() -> Result<(), Error> {
+    for is_batch in [false, true] {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(two_lanes));
+        let other = world.connect(0, 1);
+        world.settle();
+        let work = stuck(&mut world, side, is_batch)?;
+        world.on(side).acknowledge()?;
+        world.on(side).cancel(work)?;
+        world.on(other).acknowledge()?;
+        let flag = flag(&mut world.on(side))?;
+        world.fail_lane(0, 0);
+        stall(&world, 0, 0, false);
+        assert_sound(&mut world);
+        assert_eq!(result(&world, flag), Some(Err(Failure::FenceBroken)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cancelled_get_is_probed_only_if_it_has_begun_to_fill_device_memory() -> Result<(), Error> {
+    for (traits, probes) in [(Traits::empty(), 0), (Traits::DEVICE, 2)] {
+        let stage = &mut Stage::default();
+        let nodes = plans::<2>(|plan| {
+            (plan.limits.lane_depth, plan.rails[0].transfer_bytes_max) = (1, 16);
+            plan.areas.push(AreaPlan { traits, ..AreaPlan::KEYED });
+        });
+        let (mut world, side) = connected(stage, &nodes);
+        stall(&world, 0, 0, true);
+        let get = Order { local: 1, ..Verb::Get(32).into() };
+        let gets = [world.on(side).submit(get)?, world.on(side).submit(get)?];
+        gets.into_iter().try_for_each(|get| world.on(side).cancel(get))?;
+        run(&mut world);
+        assert_eq!(gets.map(|get| result(&world, get)), [None, CANCELLED]);
+        stall(&world, 0, 0, false);
+        assert_sound(&mut world);
+        assert_eq!(result(&world, gets[0]), CANCELLED);
+        assert_eq!([Kind::Read, Kind::Probe].map(posted), [1, probes]);
+    }
+    Ok(())
+}
+
+#[test]
+fn cancelling_a_request_that_has_ended_or_a_flush_of_the_worker_changes_nothing()
+-> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let nodes = plans::<2>(|plan| (plan.cancels, plan.rails[0]) = (false, Profile::INSTANT));
+    let (mut world, side) = connected(stage, &nodes);
+    let works = [world.on(side).submit(Verb::Put(8))?, world.on(side).flush_all()?];
+    assert_eq!(works.map(|work| world.on(side).cancel(work)), [Ok(()); 2]);
+    assert_done(&mut world, &works);
+    Ok(())
+}
+
+#[test]
+fn a_lost_put_that_waits_for_a_lane_ends_as_it_is_cancelled() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    set_pace(Pace::Manual);
+    let put = world.on(side).submit(Verb::Put(8))?;
+    world.fail_lane(0, 0);
+    run(&mut world);
+    assert_eq!((world.nodes[0].worker.counters().replays, result(&world, put)), (1, None));
+    world.on(side).cancel(put)?;
+    world.nodes[0].take_completions();
+    assert_eq!(result(&world, put), CANCELLED);
+    set_pace(Pace::Automatic);
+    assert_sound(&mut world);
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 use tidewire_core::{Error, Failure, Reason};
 use tidewire_loopback::{Pace, Profile};
-use tidewire_sim::{AreaPlan, BatchOrder, NodePlan, Order, Stage, Verb, World, network};
+use tidewire_sim::{
+    AreaPlan, BatchOrder, Death, End, NodePlan, Order, Stage, Verb, World, network,
+};
 
 use crate::scene::*;
 
@@ -164,5 +166,43 @@ fn a_lane_that_neither_finishes_nor_fails_is_replaced_after_three_timeouts() -> 
     (0..2).for_each(|_| pass_timeout(&mut world, run));
     assert_eq!(world.nodes[0].worker.counters().lanes_retired, 1);
     assert_eq!(result(&world, put), Some(Ok(0)));
+    Ok(())
+}
+
+#[test]
+fn a_close_fails_for_a_failure_whose_completion_has_not_been_taken() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    world.on(side).submit(Order { faulty: Some(End::Local), ..Verb::Put(8).into() })?;
+    world.on(side).close()?;
+    while reasons(&world, side)[0].is_none() {
+        run_alone(&mut world);
+        world.channels.waiting().into_iter().for_each(|side| world.deliver(side));
+        world.progress(1);
+        (0..world.nodes[1].errands()).rev().for_each(|rank| world.run_errand(1, rank, false));
+    }
+    assert_eq!(reasons(&world, side)[0], Some(Reason::Incomplete));
+    assert_sound(&mut world);
+    Ok(())
+}
+
+#[test]
+fn a_notification_that_the_peer_has_not_confirmed_is_told_as_lost_unless_by_an_abort()
+-> Result<(), Error> {
+    for (is_aborted, lost) in [(false, Some(Failure::Indeterminate)), (true, None)] {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(plain));
+        world.stop(1, Death::Frozen);
+        let letter = world.on(side).notify(8)?;
+        run(&mut world);
+        assert_eq!(result(&world, letter), Some(Ok(0)));
+        if is_aborted {
+            world.on(side).abort()?
+        } else {
+            world.on(side).close()?
+        }
+        assert_sound(&mut world);
+        assert_eq!(world.history()[side].lost, lost);
+    }
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! Who is told of a failure, and what may follow it.
 
 use tidewire_core::{Error, Failure, Reason};
-use tidewire_loopback::{Faults, Mishap};
-use tidewire_sim::{AreaPlan, End, Order, Stage, Verb, network};
+use tidewire_loopback::{Faults, Kind, Mishap, Pace};
+use tidewire_sim::{AreaPlan, BurstCall, BurstEnd, End, Order, Stage, Verb, network};
 
 use crate::scene::*;
 
@@ -128,5 +128,99 @@ fn an_endpoint_works_again_after_a_wrong_key_has_broken_its_only_lane() -> Resul
     world.on(side).acknowledge()?;
     let again = world.on(side).submit(Verb::Put(8))?;
     assert_done(&mut world, &[again]);
+    Ok(())
+}
+
+#[test]
+fn a_refusal_fails_its_culprit_and_what_rode_behind_it_and_spares_the_rest() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.areas.push(AreaPlan::KEYED)));
+    world.deregister(1, 1)?;
+    set_pace(Pace::Manual);
+    let (put, mut caller) = (Order::from(Verb::Put(8)), world.on(side));
+    let (culprit, neighbour) = (caller.submit(Order { remote: 1, ..put })?, caller.submit(put)?);
+    caller.fence()?;
+    let flag = caller.submit(put)?;
+    assert_eq!(posted(Kind::WriteInline), 3);
+    set_pace(Pace::Automatic);
+    assert_done(&mut world, &[neighbour]);
+    let failures = [culprit, flag].map(|work| result(&world, work).and_then(Result::err));
+    assert_eq!(failures, [Failure::WrongKey, Failure::FenceBroken].map(Some));
+    assert_eq!(posted(Kind::WriteInline), 4);
+    Ok(())
+}
+
+#[test]
+fn a_flush_of_the_worker_reports_what_an_endpoint_left_untold_when_it_ended() -> Result<(), Error> {
+    for (order, failure) in
+        [(doomed(), Failure::LocalMemory), (silent(Verb::Put(8)), Failure::Indeterminate)]
+    {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(plain));
+        world.on(side).submit(order)?;
+        world.settle();
+        world.on(side).abort()?;
+        world.settle();
+        let flush = world.on(side).flush_all()?;
+        assert_sound(&mut world);
+        assert_eq!(result(&world, flush), Some(Err(failure)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_flush_reports_the_failure_of_a_silent_list_before_it() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    let flow = world.on(side).flow(Verb::Put(0))?;
+    world.deregister(1, 0)?;
+    set_pace(Pace::Manual);
+    let list = BurstCall::SubmitAll { lengths: &[8; 3], silent: true, faulty: None, stray: None };
+    world.on(side).burst(&flow, &[list], BurstEnd::Drop)?;
+    let flush = world.on(side).flush()?;
+    set_pace(Pace::Automatic);
+    assert_sound(&mut world);
+    assert_eq!(result(&world, flush), Some(Err(Failure::WrongKey)));
+    Ok(())
+}
+
+#[test]
+fn work_that_was_never_posted_is_disconnected_unless_its_fence_broke() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(narrow));
+    set_pace(Pace::Manual);
+    let mut caller = world.on(side);
+    let (begun, waiting) = (caller.submit(Verb::Put(8))?, caller.submit(Verb::Put(8))?);
+    caller.fence()?;
+    let (flag, flush) = (caller.submit(Verb::Put(8))?, caller.flush()?);
+    caller.abort()?;
+    run(&mut world);
+    let failures =
+        [begun, waiting, flag, flush].map(|work| result(&world, work).and_then(Result::err));
+    let expected = [
+        Failure::Indeterminate,
+        Failure::Disconnected,
+        Failure::FenceBroken,
+        Failure::Indeterminate,
+    ];
+    assert_eq!(failures, expected.map(Some));
+    Ok(())
+}
+
+#[test]
+fn a_put_that_was_partly_posted_when_its_endpoint_ended_is_indeterminate() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let nodes =
+        plans::<2>(|plan| (plan.limits.lane_depth, plan.rails[0].transfer_bytes_max) = (1, 16));
+    let (mut world, side) = connected(stage, &nodes);
+    set_pace(Pace::Manual);
+    let put = world.on(side).submit(Verb::Put(32))?;
+    step_to_event(&mut world);
+    world.on(side).abort()?;
+    run(&mut world);
+    assert_eq!(
+        (result(&world, put), operations(&world, 0)),
+        (Some(Err(Failure::Indeterminate)), 1)
+    );
     Ok(())
 }

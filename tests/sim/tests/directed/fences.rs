@@ -3,7 +3,7 @@
 use tidewire_core::driver::Ordered;
 use tidewire_core::{Error, Traits};
 use tidewire_loopback::{Kind, Pace, Profile};
-use tidewire_sim::{AreaPlan, Order, Stage, Verb, network};
+use tidewire_sim::{AreaPlan, BatchOrder, BurstCall, BurstEnd, End, Order, Stage, Verb, network};
 
 use crate::scene::*;
 
@@ -288,5 +288,139 @@ fn a_fence_or_a_flush_behind_a_native_atomic_that_has_ended_probes_its_lane() ->
             assert_done(&mut world, &[later]);
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_fence_behind_an_atomic_that_finished_as_it_was_posted_probes_its_lane() -> Result<(), Error> {
+    for verb in [Verb::FetchAdd, Verb::CompareSwap] {
+        let stage = &mut Stage::default();
+        let nodes = plans::<2>(|plan| {
+            two_lanes(plan);
+            plan.rails[0] = Profile::INSTANT;
+        });
+        let (mut world, side) = connected(stage, &nodes);
+        let atomic = world.on(side).submit(verb)?;
+        assert!(!is_untouched(&world, atomic) && posted(Kind::Atomic) == 0);
+        world.on(side).fence()?;
+        let flag = world.on(side).submit(Verb::Put(8))?;
+        assert_done(&mut world, &[atomic, flag]);
+        assert_eq!(world.nodes[0].worker.counters().fence_probes, 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn work_on_plain_memory_does_not_ride_behind_a_put_to_a_relaxed_region() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let relaxed = AreaPlan { traits: Traits::RELAXED, ..AreaPlan::KEYED };
+    let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.areas.push(relaxed)));
+    set_pace(Pace::Manual);
+    world.on(side).submit(Order { remote: 1, ..silent(Verb::Put(8)) })?;
+    assert_eq!(posted(Kind::WriteInline), 1);
+    world.on(side).fence()?;
+    let flag = world.on(side).submit(Verb::Put(8))?;
+    assert_eq!([Kind::WriteInline, Kind::Probe].map(posted), [1, 1]);
+    set_pace(Pace::Automatic);
+    assert_done(&mut world, &[flag]);
+    Ok(())
+}
+
+#[test]
+fn a_list_rides_behind_a_fence_as_it_is_submitted() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    set_pace(Pace::Manual);
+    world.on(side).submit(Verb::Put(8))?;
+    world.on(side).fence()?;
+    let flow = world.on(side).flow(Verb::Put(0))?;
+    let list = BurstCall::SubmitAll { lengths: &[8; 3], silent: false, faulty: None, stray: None };
+    let puts = world.on(side).burst(&flow, &[list], BurstEnd::Drop)?;
+    assert_eq!(posted(Kind::WriteInline), 4);
+    set_pace(Pace::Automatic);
+    assert_done(&mut world, &puts);
+    Ok(())
+}
+
+#[test]
+fn a_put_that_rides_behind_a_get_is_not_inline() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    set_pace(Pace::Manual);
+    world.on(side).submit(Verb::Put(8))?;
+    let get = world.on(side).submit(Verb::Get(8))?;
+    world.on(side).fence()?;
+    let shares = Some((get, End::Local));
+    let put = world.on(side).submit(Order { shares, ..Verb::Put(8).into() })?;
+    assert_eq!([Kind::WriteInline, Kind::Write].map(posted), [1, 1]);
+    set_pace(Pace::Automatic);
+    assert_done(&mut world, &[get, put]);
+    Ok(())
+}
+
+#[test]
+fn a_dirty_lane_is_not_probed_while_nothing_waits_at_a_fence() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(two_lanes));
+    // The credit for the peer's notification gives the endpoint a turn.
+    let works = [world.on(side).submit(Verb::Put(16))?, world.on(side.peer()).notify(8)?];
+    assert_done(&mut world, &works);
+    assert_eq!(posted(Kind::Probe), 0);
+    Ok(())
+}
+
+#[test]
+fn a_fence_behind_a_batch_leaves_the_probing_to_its_seals() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let nodes = plans::<2>(|plan| {
+        two_lanes(plan);
+        plan.limits.slices = 2;
+    });
+    let (mut world, side) = connected(stage, &nodes);
+    let batch = world.on(side).submit_batch(&BatchOrder::of([Verb::Put(256)]))?;
+    world.on(side).fence()?;
+    let flag = world.on(side).submit(Verb::Put(8))?;
+    assert_done(&mut world, &[batch, flag]);
+    assert_eq!(world.nodes[0].worker.counters().fence_probes, 0);
+    Ok(())
+}
+
+#[test]
+fn a_worker_is_idle_while_a_flush_waits_for_room_on_its_lane() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(narrow));
+    stall(&world, 0, 0, true);
+    let works = [world.on(side).submit(Verb::Put(8))?, world.on(side).flush()?];
+    run_alone(&mut world);
+    assert!(world.nodes[0].is_asleep && posted(Kind::Probe) == 0);
+    stall(&world, 0, 0, false);
+    assert_done(&mut world, &works);
+    Ok(())
+}
+
+#[test]
+fn a_flush_of_the_worker_nests_no_flush_in_an_endpoint_that_has_settled() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    let flush = world.on(side).flush_all()?;
+    assert_done(&mut world, &[flush]);
+    assert_eq!(world.nodes[0].worker.peaks().requests, 1);
+    Ok(())
+}
+
+#[test]
+fn a_lane_that_writes_more_regions_of_device_memory_than_it_can_note_reads_each()
+-> Result<(), Error> {
+    const REGIONS: usize = 6;
+    let stage = &mut Stage::default();
+    let device = AreaPlan { traits: Traits::DEVICE, ..AreaPlan::KEYED };
+    let (mut world, side) =
+        connected(stage, &plans::<2>(|plan| plan.areas.extend([device; REGIONS])));
+    for remote in 1..=REGIONS {
+        world.on(side).submit(Order { remote, ..Verb::Put(8).into() })?;
+    }
+    let flush = world.on(side).flush()?;
+    assert_done(&mut world, &[flush]);
+    assert_eq!(posted(Kind::Probe), REGIONS as u64 + 1);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Work that only some rails suit, beside work that others do.
 
-use tidewire_core::{Error, Priority};
-use tidewire_loopback::{Pace, Profile};
+use tidewire_core::{Error, Priority, Traits};
+use tidewire_loopback::{Kind, Pace, Profile};
 use tidewire_sim::{
     AreaPlan, BatchOrder, NodePlan, Order, SideId, Stage, Verb, WorkId, World, network,
 };
@@ -166,5 +166,35 @@ fn a_batch_of_low_priority_for_one_rail_does_not_starve_an_urgent_one() -> Resul
     set_pace(Pace::Automatic);
     world.set_rail_down(0, 1, false);
     assert_done(&mut world, &[low]);
+    Ok(())
+}
+
+#[test]
+fn a_short_put_goes_on_the_rail_that_suits_it_as_it_is_submitted() -> Result<(), Error> {
+    for rail in [0, 1] {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
+        world.on(side).submit(Order { silent: true, ..put(rail, 8) })?;
+        assert_eq!([rail, 1 - rail].map(|rail| operations(&world, rail)), [1, 0]);
+        assert_sound(&mut world);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_get_into_device_memory_is_probed_only_on_the_rail_that_suits_it() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let nodes = plans::<2>(|plan| {
+        near_and_far(plan);
+        plan.areas[1].traits = Traits::DEVICE;
+    });
+    let (mut world, side) = connected(stage, &nodes);
+    stall_rail(&world, 0, true);
+    let stuck = world.on(side).submit(put(0, 8))?;
+    let get = world.on(side).submit(Order { verb: Verb::Get(8), ..put(1, 0) })?;
+    run(&mut world);
+    assert_eq!((result(&world, get), posted(Kind::Probe)), (Some(Ok(0)), 2));
+    stall_rail(&world, 0, false);
+    assert_done(&mut world, &[stuck]);
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! Fences and flushes while lanes are replaced.
 
-use tidewire_core::Error;
+use tidewire_core::driver::Cause;
+use tidewire_core::{Error, Failure};
 use tidewire_loopback::{Action, Kind, Pace, Profile, Step};
-use tidewire_sim::{AreaPlan, Order, Stage, Verb, network};
+use tidewire_sim::{AreaPlan, BatchOrder, Order, Stage, Verb, WorkId, World, network};
 
 use crate::scene::*;
 
@@ -135,5 +136,129 @@ fn silent_puts_are_posted_again_from_the_ring_of_a_dead_lane_even_if_that_is_ful
                 && !is_untouched(&world, put))
         );
     }
+    Ok(())
+}
+
+#[test]
+fn of_work_that_is_lost_while_some_rides_only_a_leading_notification_is_sent_again()
+-> Result<(), Error> {
+    let (sent, lost) = (Some(Ok(0)), Some(Err(Failure::Indeterminate)));
+    for (are_notifications, expected) in [
+        ([false, false], [lost, lost]),
+        ([true, false], [sent, lost]),
+        ([false, true], [lost, lost]),
+    ] {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(plain));
+        stall(&world, 0, 0, true);
+        let mut caller = world.on(side);
+        let [first, second] = are_notifications.map(|is_notification| {
+            caller.fence()?;
+            if is_notification { caller.notify(8) } else { caller.submit(Verb::Put(8)) }
+        });
+        world.fail_lane(0, 0);
+        stall(&world, 0, 0, false);
+        assert_sound(&mut world);
+        assert_eq!([first?, second?].map(|work| result(&world, work)), expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_credit_that_is_lost_with_its_lane_is_given_again() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.limits.notifications = 1));
+    world.on(side).notify(8)?;
+    world.rest();
+    stall(&world, 1, 0, true);
+    assert!(world.read_notifications());
+    run(&mut world);
+    assert_eq!(posted(Kind::Send), 2);
+    world.fail_lane(1, 0);
+    stall(&world, 1, 0, false);
+    world.settle();
+    let next = world.on(side).notify(8)?;
+    assert_done(&mut world, &[next]);
+    Ok(())
+}
+
+#[test]
+fn an_answered_probe_or_notification_clears_the_record_of_its_lane() -> Result<(), Error> {
+    for is_notified in [false, true] {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(plain));
+        for _ in 0..4 {
+            stall(&world, 0, 0, true);
+            world.on(side).submit(Verb::FetchAdd)?;
+            world.fail_lane(0, 0);
+            stall(&world, 0, 0, false);
+            world.progress(0);
+            world.rest();
+            assert_eq!(world.nodes[0].worker.deadline_us(), Some(world.now_us + 1000), "its rest");
+            world.settle();
+            let mut caller = world.on(side);
+            caller.acknowledge()?;
+            let answered = if is_notified { caller.notify(8)? } else { caller.flush()? };
+            assert_done(&mut world, &[answered]);
+        }
+    }
+    Ok(())
+}
+
+/// Breaks the only lane, and runs until `work` has ended, or is posted again and has not moved.
+fn lose(world: &mut World<'_>, work: WorkId) {
+    set_pace(Pace::Manual);
+    let before = operations(world, 0);
+    world.fail_lane(0, 0);
+    run(world);
+    while operations(world, 0) == before && result(world, work).is_none() {
+        match steps().first() {
+            Some(&step) => world.take(step),
+            None => assert!(world.jump_to_deadline()),
+        }
+        run(world);
+    }
+    set_pace(Pace::Automatic);
+}
+
+const EXHAUSTED: Option<Result<u64, Failure>> = Some(Err(Failure::Device(Cause::RetriesExceeded)));
+
+#[test]
+fn work_that_arrives_at_its_retry_leaves_later_work_its_own_retries() -> Result<(), Error> {
+    for is_batch in [false, true] {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.config.retries_max = 1));
+        for (losses, expected) in [(1, Some(Ok(0))), (2, EXHAUSTED)] {
+            set_pace(Pace::Manual);
+            let work = match is_batch {
+                true => world.on(side).submit_batch(&BatchOrder::of([Verb::Get(8)]))?,
+                false => world.on(side).submit(Verb::Get(8))?,
+            };
+            (0..losses).for_each(|_| lose(&mut world, work));
+            assert_sound(&mut world);
+            assert_eq!(result(&world, work), expected);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn other_work_that_arrives_earns_a_put_that_is_lost_no_more_retries() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let nodes = plans::<2>(|plan| {
+        plan.config.retries_max = 1;
+        plan.areas.push(AreaPlan::UNKEYED);
+    });
+    let (mut world, side) = connected(stage, &nodes);
+    // This needs the peer's core, which the native put does not.
+    let unlucky = world.on(side).submit(Order { remote: 1, ..Verb::Put(8).into() })?;
+    lose(&mut world, unlucky);
+    let native = world.on(side).submit(Verb::Put(8))?;
+    run_alone(&mut world);
+    world.nodes[0].take_completions();
+    assert_eq!([unlucky, native].map(|work| result(&world, work)), [None, Some(Ok(0))]);
+    lose(&mut world, unlucky);
+    assert_sound(&mut world);
+    assert_eq!(result(&world, unlucky), EXHAUSTED);
     Ok(())
 }
