@@ -224,3 +224,22 @@ fn a_put_that_was_partly_posted_when_its_endpoint_ended_is_indeterminate() -> Re
     );
     Ok(())
 }
+
+#[test]
+fn a_flush_of_the_worker_does_not_fail_for_later_work_on_an_endpoint_that_ends() -> Result<(), Error>
+{
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    let other = world.connect(0, 1);
+    world.settle();
+    stall(&world, 0, 0, true);
+    world.on(side).submit(Verb::Put(8))?;
+    let flush = world.on(side).flush_all()?;
+    world.on(other).submit(Verb::Put(8))?;
+    world.on(other).abort()?;
+    run(&mut world);
+    assert_eq!((reasons(&world, other)[0], result(&world, flush)), (Some(Reason::Aborted), None));
+    stall(&world, 0, 0, false);
+    assert_done(&mut world, &[flush]);
+    Ok(())
+}

@@ -3,7 +3,9 @@
 use tidewire_core::driver::Ordered;
 use tidewire_core::{Error, Traits};
 use tidewire_loopback::{Kind, Pace, Profile};
-use tidewire_sim::{AreaPlan, BatchOrder, BurstCall, BurstEnd, End, Order, Stage, Verb, network};
+use tidewire_sim::{
+    AreaPlan, BatchOrder, BurstCall, BurstEnd, Death, End, Order, Stage, Verb, World, network,
+};
 
 use crate::scene::*;
 
@@ -390,7 +392,8 @@ fn a_worker_is_idle_while_a_flush_waits_for_room_on_its_lane() -> Result<(), Err
     let stage = &mut Stage::default();
     let (mut world, side) = connected(stage, &plans::<2>(narrow));
     stall(&world, 0, 0, true);
-    let works = [world.on(side).submit(Verb::Put(8))?, world.on(side).flush()?];
+    let mut caller = world.on(side);
+    let works = [caller.submit(Verb::Put(8))?, caller.flush()?, caller.flush_all()?];
     run_alone(&mut world);
     assert!(world.nodes[0].is_asleep && posted(Kind::Probe) == 0);
     stall(&world, 0, 0, false);
@@ -422,5 +425,27 @@ fn a_lane_that_writes_more_regions_of_device_memory_than_it_can_note_reads_each(
     let flush = world.on(side).flush()?;
     assert_done(&mut world, &[flush]);
     assert_eq!(posted(Kind::Probe), REGIONS as u64 + 1);
+    Ok(())
+}
+
+#[test]
+fn a_flush_of_the_worker_reaches_an_endpoint_that_takes_it_several_turns_to_find()
+-> Result<(), Error> {
+    const SLOTS_PER_TURN: usize = 256;
+    let stage = &mut Stage::default();
+    let nodes = plans::<3>(|plan| {
+        (plan.limits.endpoints, plan.limits.lanes) = (4 * SLOTS_PER_TURN, 2 * SLOTS_PER_TURN);
+    });
+    let mut world = World::new(stage, &nodes);
+    // Calls that nobody answers take the slots of the first turn.
+    world.stop(2, Death::Frozen);
+    let calls: Vec<_> = (0..SLOTS_PER_TURN).map(|_| world.connect(0, 2)).collect();
+    let side = world.connect(0, 1);
+    calls.into_iter().try_for_each(|call| world.on(call).abort())?;
+    world.settle();
+    let mut caller = world.on(side);
+    let works = [caller.submit(Verb::Put(8))?, caller.flush_all()?];
+    assert_done(&mut world, &works);
+    assert_eq!(posted(Kind::Probe), 1);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Fences and flushes while lanes are replaced.
 
 use tidewire_core::driver::Cause;
-use tidewire_core::{Error, Failure};
+use tidewire_core::{Error, Failure, Traits};
 use tidewire_loopback::{Action, Kind, Pace, Profile, Step};
 use tidewire_sim::{AreaPlan, BatchOrder, Order, Stage, Verb, WorkId, World, network};
 
@@ -260,5 +260,52 @@ fn other_work_that_arrives_earns_a_put_that_is_lost_no_more_retries() -> Result<
     lose(&mut world, unlucky);
     assert_sound(&mut world);
     assert_eq!(result(&world, unlucky), EXHAUSTED);
+    Ok(())
+}
+
+#[test]
+fn a_notification_that_is_lost_ends_only_when_it_has_been_sent_again() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    set_pace(Pace::Manual);
+    let letter = world.on(side).notify(8)?;
+    world.fail_lane(0, 0);
+    run(&mut world);
+    assert_eq!((world.nodes[0].worker.counters().lanes_retired, result(&world, letter)), (1, None));
+    set_pace(Pace::Automatic);
+    assert_done(&mut world, &[letter]);
+    Ok(())
+}
+
+#[test]
+fn a_probe_of_a_device_does_not_take_the_room_of_a_put_that_is_posted_again() -> Result<(), Error> {
+    for rail in [0, 1] {
+        let stage = &mut Stage::default();
+        let nodes = plans::<2>(|plan| {
+            plan.rails = vec![Profile::RC; 2];
+            plan.areas = vec![AreaPlan { traits: Traits::DEVICE, ..AreaPlan::KEYED }; 5];
+            plan.limits.lane_depth = 8;
+        });
+        let (mut world, side) = connected(stage, &nodes);
+        world.set_rail_down(0, 1 - rail, true);
+        world.rest();
+        let put = |remote| Order { remote, ..Verb::Put(8).into() };
+        world.on(side).submit(put(4))?;
+        world.rest();
+        // A lane notes four regions. So these fill its ring with one probe, and a new lane needs two.
+        set_pace(Pace::Manual);
+        let probes = posted(Kind::Probe);
+        let puts = [0, 1, 2, 3, 4, 3, 3].map(|remote| world.on(side).submit(put(remote)).unwrap());
+        assert_eq!((operations(&world, rail), posted(Kind::Probe) - probes), (8, 1));
+        world.fail_lane(0, rail);
+        set_pace(Pace::Automatic);
+        for _ in 0..8 {
+            world.rest();
+            world.jump_to_deadline();
+        }
+        assert_eq!(puts.map(|put| result(&world, put)), [Some(Ok(0)); 7]);
+        world.set_rail_down(0, 1 - rail, false);
+        assert_sound(&mut world);
+    }
     Ok(())
 }
