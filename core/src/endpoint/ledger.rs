@@ -161,4 +161,30 @@ mod tests {
         assert_eq!(ledger.begin_flush(Sequence(3)), Some(Failure::WrongKey));
         assert_eq!(ledger.begin_flush(Sequence(4)), None);
     }
+
+    #[test]
+    fn a_failure_that_is_claimed_outlasts_the_flushes_before_the_last_that_claims_it() {
+        let mut ledger = Ledger::new(Sequence(0));
+        let flushes = [1, 3].map(Sequence);
+        assert_eq!(flushes.map(|flush| ledger.begin_flush(flush)), [None; 2]);
+        ledger.note_failure(Sequence(0), Failure::WrongKey, true);
+        assert_eq!(ledger.end_flush(flushes[0]), Some(Failure::WrongKey));
+        assert!(ledger.is_being_flushed());
+        assert_eq!(ledger.end_flush(flushes[1]), Some(Failure::WrongKey));
+        assert!(!ledger.is_being_flushed());
+        assert_eq!((ledger.begin_flush(Sequence(4)), ledger.end_flush(Sequence(4))), (None, None));
+    }
+
+    #[test]
+    fn a_sweep_lasts_until_a_flush_that_was_nested_after_it_ends_or_the_endpoint_settles() {
+        let mut ledger = Ledger::new(Sequence(0));
+        ledger.begin_sweep(Sequence(1), false);
+        ledger.end_nested(Sequence(0));
+        assert!(ledger.is_being_swept());
+        ledger.end_nested(Sequence(2));
+        assert!(!ledger.is_being_swept());
+        ledger.begin_sweep(Sequence(3), false);
+        ledger.end_sweeps();
+        assert!(!ledger.is_being_swept());
+    }
 }

@@ -201,3 +201,19 @@ impl Order {
         self.broken = None;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_native_again_once_the_last_that_no_lane_keeps_in_order_has_left() {
+        let mut order = Order::new(Sequence(0));
+        order.enter_native(1);
+        assert!(order.is_native());
+        let flags = order.enter_unordered();
+        assert!(!order.is_native());
+        order.leave(flags);
+        assert!(order.is_native() && !order.is_idle());
+    }
+}

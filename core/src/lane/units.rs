@@ -157,4 +157,12 @@ mod tests {
         units.restore(oldest);
         assert!(units.is_empty() && units.all().map(|unit| unit.length).eq([1, 4]));
     }
+
+    #[test]
+    fn a_number_beyond_the_tail_is_so_old_that_nothing_before_it_is_in_flight() {
+        let mut storage = [Unit::UNOWNED; 2];
+        let mut units = Units::new(&mut storage, Sequence(u32::MAX));
+        units.push(Unit::UNOWNED);
+        assert!(units.has_before(units.tail()) && !units.has_before(units.tail().next()));
+    }
 }
