@@ -68,7 +68,7 @@ impl<'a> Node<'a> {
     pub(super) fn new(stage: &'a Stage, index: usize, plan: &NodePlan) -> Self {
         let rails = stage.arena.alloc_slice_fill_iter(plan.rails.iter().map(|&profile| {
             let port = Port::new(ThisThread, profile).expect("the profile is valid");
-            Rail { port, node: index, cancels: plan.cancels, stage }
+            Rail { port, cause: None, node: index, cancels: plan.cancels, stage }
         }));
         let ports = rails.iter().map(|rail| rail.port.id()).collect();
         let storage = Storage::new(plan.all_limits(), rails.len(), &mut Tables(&stage.arena));

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 use tidewire_core::driver::{
-    Abilities, Destination, Driver, Event, LaneId, Message, Mode, Posted, Queue, Received, Refusal,
-    Target, Work,
+    Abilities, Cause, Destination, Driver, Event, LaneId, Message, Mode, Posted, Queue, Received,
+    Refusal, Target, Work,
 };
 use tidewire_core::memory::Rights;
 use tidewire_loopback::{Port, Share};
@@ -61,6 +61,8 @@ pub type Tap = Box<dyn FnMut(Posting<'_>)>;
 pub struct Rail<'a> {
     /// The port.
     pub port: Port<ThisThread>,
+    /// The cause that it gives for a failed lane, in place of the port's.
+    pub cause: Option<Cause>,
     pub(super) node: usize,
     pub(super) cancels: bool,
     pub(super) stage: &'a Stage,
@@ -159,7 +161,10 @@ impl<'a> Driver<Window> for Rail<'a> {
     }
 
     fn poll(&mut self) -> Option<Event> {
-        let event = self.port.poll()?;
+        let mut event = self.port.poll()?;
+        if let Event::Failed { cause, .. } = &mut event {
+            *cause = self.cause.unwrap_or(*cause);
+        }
         self.trace(format_args!("polls {event:?}"));
         if let Event::Finished { lane, count, .. } | Event::Failed { lane, finished: count, .. } =
             event

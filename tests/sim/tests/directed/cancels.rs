@@ -349,3 +349,29 @@ fn a_lost_put_that_waits_for_a_lane_ends_as_it_is_cancelled() -> Result<(), Erro
     assert_sound(&mut world);
     Ok(())
 }
+
+#[test]
+fn a_cancelled_get_into_device_memory_whose_probe_is_lost_is_not_probed_again() -> Result<(), Error>
+{
+    let stage = &mut Stage::default();
+    let nodes = plans::<2>(|plan| {
+        plan.limits.lane_depth = 1;
+        plan.areas.push(AreaPlan { traits: Traits::DEVICE, ..AreaPlan::KEYED });
+    });
+    let (mut world, side) = connected(stage, &nodes);
+    set_pace(Pace::Manual);
+    let get = world.on(side).submit(Order { local: 1, ..Verb::Get(8).into() })?;
+    // The read finishes, and then the probe of the device.
+    for _ in 0..2 {
+        step_to_event(&mut world);
+        run(&mut world);
+    }
+    assert_eq!((result(&world, get), posted(Kind::Probe)), (None, 2));
+    world.on(side).cancel(get)?;
+    world.fail_lane(0, 0);
+    run(&mut world);
+    assert_eq!(result(&world, get), CANCELLED);
+    set_pace(Pace::Automatic);
+    assert_sound(&mut world);
+    Ok(())
+}

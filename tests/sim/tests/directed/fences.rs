@@ -443,9 +443,30 @@ fn a_flush_of_the_worker_reaches_an_endpoint_that_takes_it_several_turns_to_find
     let side = world.connect(0, 1);
     calls.into_iter().try_for_each(|call| world.on(call).abort())?;
     world.settle();
-    let mut caller = world.on(side);
-    let works = [caller.submit(Verb::Put(8))?, caller.flush_all()?];
-    assert_done(&mut world, &works);
+    world.on(side).submit(Verb::Put(8))?;
+    world.settle();
+    let flush = world.on(side).flush_all()?;
+    assert!(!world.nodes[0].worker.progress().idle);
+    assert_done(&mut world, &[flush]);
     assert_eq!(posted(Kind::Probe), 1);
+    Ok(())
+}
+
+#[test]
+fn a_put_that_could_ride_does_not_pass_parked_work() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) =
+        connected(stage, &plans::<2>(|plan| plan.areas.push(AreaPlan::UNKEYED)));
+    set_pace(Pace::Manual);
+    let mut caller = world.on(side);
+    caller.submit(Verb::Put(8))?;
+    caller.fence()?;
+    let parked = caller.submit(Order { remote: 1, ..silent(Verb::Put(8)) })?;
+    caller.fence()?;
+    let flag = caller.submit(Verb::Put(8))?;
+    assert_eq!(posted(Kind::WriteInline), 1);
+    set_pace(Pace::Automatic);
+    assert_done(&mut world, &[flag]);
+    assert!(!is_untouched(&world, parked));
     Ok(())
 }

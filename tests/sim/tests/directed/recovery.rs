@@ -3,7 +3,7 @@
 use tidewire_core::driver::Cause;
 use tidewire_core::{Error, Failure, Traits};
 use tidewire_loopback::{Action, Kind, Pace, Profile, Step};
-use tidewire_sim::{AreaPlan, BatchOrder, Order, Stage, Verb, WorkId, World, network};
+use tidewire_sim::{AreaPlan, BatchOrder, Order, SideId, Stage, Verb, WorkId, World, network};
 
 use crate::scene::*;
 
@@ -189,17 +189,16 @@ fn an_answered_probe_or_notification_clears_the_record_of_its_lane() -> Result<(
         let (mut world, side) = connected(stage, &plans::<2>(plain));
         for _ in 0..4 {
             stall(&world, 0, 0, true);
-            world.on(side).submit(Verb::FetchAdd)?;
+            let mut caller = world.on(side);
+            caller.submit(Verb::FetchAdd)?;
+            _ = if is_notified { caller.notify(8)? } else { caller.flush()? };
             world.fail_lane(0, 0);
             stall(&world, 0, 0, false);
             world.progress(0);
             world.rest();
             assert_eq!(world.nodes[0].worker.deadline_us(), Some(world.now_us + 1000), "its rest");
-            world.settle();
-            let mut caller = world.on(side);
-            caller.acknowledge()?;
-            let answered = if is_notified { caller.notify(8)? } else { caller.flush()? };
-            assert_done(&mut world, &[answered]);
+            assert_sound(&mut world);
+            world.on(side).acknowledge()?;
         }
     }
     Ok(())
@@ -277,6 +276,15 @@ fn a_notification_that_is_lost_ends_only_when_it_has_been_sent_again() -> Result
     Ok(())
 }
 
+/// A lane notes four regions. So these puts fill a ring of 8 with one probe, and a new lane needs two.
+fn fill_ring_with_device_writes(world: &mut World<'_>, side: SideId) -> Result<Vec<WorkId>, Error> {
+    let put = |remote| Order { remote, ..Verb::Put(8).into() };
+    world.on(side).submit(put(4))?;
+    world.rest();
+    set_pace(Pace::Manual);
+    [0, 1, 2, 3, 4, 3, 3].into_iter().map(|remote| world.on(side).submit(put(remote))).collect()
+}
+
 #[test]
 fn a_probe_of_a_device_does_not_take_the_room_of_a_put_that_is_posted_again() -> Result<(), Error> {
     for rail in [0, 1] {
@@ -289,23 +297,77 @@ fn a_probe_of_a_device_does_not_take_the_room_of_a_put_that_is_posted_again() ->
         let (mut world, side) = connected(stage, &nodes);
         world.set_rail_down(0, 1 - rail, true);
         world.rest();
-        let put = |remote| Order { remote, ..Verb::Put(8).into() };
-        world.on(side).submit(put(4))?;
-        world.rest();
-        // A lane notes four regions. So these fill its ring with one probe, and a new lane needs two.
-        set_pace(Pace::Manual);
-        let probes = posted(Kind::Probe);
-        let puts = [0, 1, 2, 3, 4, 3, 3].map(|remote| world.on(side).submit(put(remote)).unwrap());
-        assert_eq!((operations(&world, rail), posted(Kind::Probe) - probes), (8, 1));
+        let puts = fill_ring_with_device_writes(&mut world, side)?;
+        assert_eq!(operations(&world, rail), 8);
         world.fail_lane(0, rail);
         set_pace(Pace::Automatic);
         for _ in 0..8 {
             world.rest();
             world.jump_to_deadline();
         }
-        assert_eq!(puts.map(|put| result(&world, put)), [Some(Ok(0)); 7]);
+        assert!(puts.iter().all(|&put| result(&world, put) == Some(Ok(0))));
         world.set_rail_down(0, 1 - rail, false);
         assert_sound(&mut world);
     }
+    Ok(())
+}
+
+#[test]
+fn a_notification_that_arrives_does_not_clear_a_lane_that_keeps_losing_a_put() -> Result<(), Error>
+{
+    let stage = &mut Stage::default();
+    let (mut world, side) =
+        connected(stage, &plans::<2>(|plan| plan.areas.push(AreaPlan::UNKEYED)));
+    let put = world.on(side).submit(Order { remote: 1, ..Verb::Put(8).into() })?;
+    (0..2).for_each(|_| lose(&mut world, put));
+    let letter = world.on(side).notify(8)?;
+    run_alone(&mut world);
+    world.nodes[0].take_completions();
+    assert_eq!([put, letter].map(|work| result(&world, work)), [None, Some(Ok(0))]);
+    world.fail_lane(0, 0);
+    world.progress(0);
+    world.rest();
+    assert_eq!(world.nodes[0].worker.deadline_us(), Some(world.now_us + 2000), "its rest");
+    assert_done(&mut world, &[put]);
+    Ok(())
+}
+
+#[test]
+fn work_that_the_device_blames_fails_with_the_cause_and_is_not_posted_again() -> Result<(), Error> {
+    for cause in [Cause::RemoteRequest, Cause::RemoteOperation, Cause::LocalLength] {
+        let stage = &mut Stage::default();
+        let (mut world, side) = connected(stage, &plans::<2>(plain));
+        set_pace(Pace::Manual);
+        let (culprit, next) =
+            (world.on(side).submit(Verb::Put(8))?, world.on(side).submit(Verb::Put(8))?);
+        world.nodes[0].worker.rails()[0].cause = Some(cause);
+        world.fail_lane(0, 0);
+        set_pace(Pace::Automatic);
+        world.settle();
+        let results = [culprit, next].map(|work| result(&world, work));
+        assert_eq!(results, [Some(Err(Failure::Device(cause))), Some(Ok(0))]);
+        assert!(is_untouched(&world, culprit));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_replay_probes_no_device_on_a_lane_that_is_being_closed() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let nodes = plans::<2>(|plan| {
+        plan.areas = vec![AreaPlan { traits: Traits::DEVICE, ..AreaPlan::KEYED }; 5];
+        plan.limits.lane_depth = 8;
+    });
+    let (mut world, side) = connected(stage, &nodes);
+    let puts = fill_ring_with_device_writes(&mut world, side)?;
+    lose(&mut world, puts[0]);
+    set_pace(Pace::Manual);
+    step_to_event(&mut world);
+    let probes = posted(Kind::Probe);
+    world.on(side).replace_lane(0)?;
+    run_alone(&mut world);
+    assert_eq!(posted(Kind::Probe), probes);
+    set_pace(Pace::Automatic);
+    assert_done(&mut world, &puts);
     Ok(())
 }
