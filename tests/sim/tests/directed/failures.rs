@@ -243,3 +243,20 @@ fn a_flush_of_the_worker_does_not_fail_for_later_work_on_an_endpoint_that_ends()
     assert_done(&mut world, &[flush]);
     Ok(())
 }
+
+#[test]
+fn a_flush_of_the_worker_does_not_wait_for_an_endpoint_that_ended_owing_a_probe()
+-> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    world.on(side).submit(Verb::Put(8))?;
+    world.settle();
+    world.fail_lane(0, 0);
+    world.settle();
+    world.on(side).abort()?;
+    world.settle();
+    let flush = world.on(side).flush_all()?;
+    assert_sound(&mut world);
+    assert_eq!(result(&world, flush), Some(Err(Failure::Indeterminate)));
+    Ok(())
+}
