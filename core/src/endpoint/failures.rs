@@ -32,6 +32,26 @@ impl<D, M> Peer<'_, '_, D, M> {
     /// Returns whether this broke fences that were whole: then [break them](Self::break_fences) before
     /// posting.
     pub(super) fn fail(&mut self, index: RequestIndex, failure: Failure) -> bool {
+        let is_news = self.record_failure(index, failure);
+        // What a get has written to device memory must have landed before it ends, even so. That takes a
+        // probe, or the close of the lanes if the endpoint is ending.
+        let request = &self.requests[index];
+        let is_posting =
+            request.flags().contains(Flags::POSTED) && request.stage() != Stage::InFlight;
+        let unproved =
+            request.path().filter(|&path| is_posting && self.shared.route(path).fills_device());
+        match (unproved, request.body()) {
+            (Some(path), Body::Operation(_)) => {
+                self.requests[index].advance(0, Body::DeviceGet(path, Probes::NONE));
+            }
+            (Some(_), _) => {}
+            (None, _) => self.leave_queue(index),
+        }
+        is_news
+    }
+
+    /// Like [`fail`](Self::fail), but leaves the request in its queue.
+    pub(super) fn record_failure(&mut self, index: RequestIndex, failure: Failure) -> bool {
         let request = &mut self.requests[index];
         let before = request.failure();
         request.fail(failure);
@@ -42,21 +62,7 @@ impl<D, M> Peer<'_, '_, D, M> {
             true => request.failure() != Some(Failure::Cancelled),
             false => before.is_none(),
         };
-        // What a get has written to device memory must have landed before it ends, even so.
-        let is_posting = request.flags().contains(Flags::POSTED)
-            && request.stage() != Stage::InFlight
-            && self.endpoint.session.has_lanes();
-        let unproved =
-            request.path().filter(|&path| is_posting && self.shared.route(path).fills_device());
-        let is_news = counts && self.note_failure_of(index);
-        match (unproved, self.requests[index].body()) {
-            (Some(path), Body::Operation(_)) => {
-                self.requests[index].advance(0, Body::DeviceGet(path, Probes::NONE));
-            }
-            (Some(_), _) => {}
-            (None, _) => self.leave_queue(index),
-        }
-        is_news
+        counts && self.note_failure_of(index)
     }
 
     pub fn fail_and_break(&mut self, index: RequestIndex, failure: Failure) {

@@ -191,7 +191,8 @@ impl<D, M> Peer<'_, '_, D, M> {
                     Reason::PeerRevoked => Failure::Revoked,
                     _ => loss(request.path(), is_posted),
                 };
-                self.fail(index, failure);
+                self.record_failure(index, failure);
+                self.leave_queue(index);
             }
         }
         debug_assert!(self.endpoint.order.is_idle());

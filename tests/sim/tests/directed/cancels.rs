@@ -375,3 +375,32 @@ fn a_cancelled_get_into_device_memory_whose_probe_is_lost_is_not_probed_again() 
     assert_sound(&mut world);
     Ok(())
 }
+
+#[test]
+fn a_get_that_has_begun_to_fill_device_memory_outlasts_the_lanes_of_an_endpoint_that_ends()
+-> Result<(), Error> {
+    for (length, is_cancelled_first) in [(16, false), (16, true), (32, false), (32, true)] {
+        let stage = &mut Stage::default();
+        let nodes = plans::<2>(|plan| {
+            (plan.limits.lane_depth, plan.rails[0].transfer_bytes_max) = (1, 16);
+            plan.areas.push(AreaPlan { traits: Traits::DEVICE, ..AreaPlan::KEYED });
+        });
+        let (mut world, side) = connected(stage, &nodes);
+        set_pace(Pace::Manual);
+        let get = world.on(side).submit(Order { local: 1, ..Verb::Get(length).into() })?;
+        step_to_event(&mut world);
+        if is_cancelled_first {
+            world.on(side).cancel(get)?;
+        }
+        world.on(side).abort()?;
+        world.on(side).cancel(get)?;
+        // The read finishes. No probe can follow it, so only the lane's close lands its bytes.
+        world.progress(0);
+        world.nodes[0].take_completions();
+        assert_eq!(result(&world, get), None);
+        set_pace(Pace::Automatic);
+        assert_sound(&mut world);
+        assert!(matches!(result(&world, get), Some(Err(_))));
+    }
+    Ok(())
+}
