@@ -162,9 +162,14 @@ impl<'a> Lane<'a> {
         self.hazards.find(class, epoch, ordered, &self.posted)
     }
 
-    /// Whether work was refused since the last call that only trying again will get posted.
-    pub const fn take_balk(&mut self) -> bool {
-        core::mem::replace(&mut self.is_balking, false)
+    /// Whether it has refused work that only trying again will get posted, since no completion will come.
+    pub const fn is_balking(&self) -> bool {
+        self.is_balking
+    }
+
+    /// Call this before all that waits is tried again. What was refused earlier may never have been taken on.
+    pub const fn forget_balk(&mut self) {
+        self.is_balking = false;
     }
 
     /// Forgets a generation that has nothing in flight. Closing it has landed its writes, those to

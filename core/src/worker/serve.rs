@@ -48,7 +48,7 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         moved
             || self.busy.has(&self.connections[index]) && {
                 let lanes = self.endpoint(index).lanes();
-                self.lanes[lanes].iter_mut().any(Lane::take_balk)
+                self.lanes[lanes].iter().any(Lane::is_balking)
             }
     }
 }
@@ -61,6 +61,7 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
         if !peer.endpoint.session().has_lanes() {
             return false;
         }
+        peer.lanes.iter_mut().for_each(Lane::forget_balk);
         let moved = peer.prove_lanes()
             | (emulation.state.is_owing() && emulation.serve(peer))
             | peer.post_mail()

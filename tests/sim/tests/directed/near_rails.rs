@@ -1,6 +1,6 @@
 //! Work that only some rails suit, beside work that others do.
 
-use tidewire_core::{Error, Priority, Traits};
+use tidewire_core::{Error, Priority, Resource, Traits};
 use tidewire_loopback::{Kind, Pace, Profile};
 use tidewire_sim::{
     AreaPlan, BatchOrder, NodePlan, Order, SideId, Stage, Verb, WorkId, World, network,
@@ -195,6 +195,27 @@ fn a_get_into_device_memory_is_probed_only_on_the_rail_that_suits_it() -> Result
     run(&mut world);
     assert_eq!((result(&world, get), posted(Kind::Probe)), (Some(Ok(0)), 2));
     stall_rail(&world, 0, false);
+    assert_done(&mut world, &[stuck]);
+    Ok(())
+}
+
+#[test]
+fn a_long_put_that_is_refused_beside_a_full_rail_leaves_its_worker_idle() -> Result<(), Error> {
+    let stage = &mut Stage::default();
+    let nodes = plans::<2>(|plan| {
+        near_and_far(plan);
+        (plan.rails[0].transfer_bytes_max, plan.limits.requests) = (16, 8);
+    });
+    let (mut world, side) = connected(stage, &nodes);
+    stall_rail(&world, 1, true);
+    let stuck = submit(&mut world, side, put(1, 4096), true)?;
+    assert!((0..16).any(|_| world.on(side).flush().is_err()));
+    run_alone(&mut world);
+    assert!(world.nodes[0].is_asleep);
+    let refused = world.on(side).submit(Order { silent: true, ..put(0, 32) });
+    assert_eq!(refused, Err(Error::Full(Resource::Requests)));
+    assert!(world.nodes[0].worker.progress().idle);
+    stall_rail(&world, 1, false);
     assert_done(&mut world, &[stuck]);
     Ok(())
 }
