@@ -4,7 +4,7 @@
 use tidewire_core::Failure;
 
 use super::Verdict;
-use crate::history::{History, Kind};
+use crate::history::{History, Kind, Work};
 
 pub(super) fn check(history: &History) -> Verdict {
     for work in history.operations().filter(|work| work.kind != Kind::Notify) {
@@ -26,7 +26,12 @@ pub(super) fn check(history: &History) -> Verdict {
             _ => work.is_task(),
         };
         demand!(!is_poison || !work.ended_before(last), "{work} reached the peer at {last}");
-        for flush in history.flushes_of(work).filter(|flush| flush.succeeded() || !is_forced) {
+        // Once a flush has failed for an endpoint that ended by force, those that follow it do not speak of it.
+        let is_told = |flush: &Work| {
+            history.flushes_of(work).any(|it| it.failed() && it.ended_before(flush.submitted))
+        };
+        let vouches = |flush: &&Work| !is_forced || flush.succeeded() && !is_told(flush);
+        for flush in history.flushes_of(work).filter(vouches) {
             let is_lost = is_forced && !work.succeeded();
             demand!(
                 is_lost || !flush.ended_before(last),
