@@ -1,6 +1,6 @@
 //! What an application asks of a worker, and what it is told.
 
-use crate::driver::Cause;
+use crate::driver::{Cause, Transfer};
 use crate::error::{Failure, Reason};
 use crate::id::{EndpointId, RegionId, RemoteId, RequestId, WorkerId};
 use crate::memory::Atomic;
@@ -43,6 +43,14 @@ impl RemoteId {
     #[inline(always)]
     pub const fn at(self, offset: u64) -> Remote {
         Remote { region: self, offset }
+    }
+}
+
+impl Transfer {
+    /// The ranges of a put or a get, without their regions.
+    #[inline(always)]
+    pub const fn between(local: Local, remote: Remote) -> Self {
+        Self { local_offset: local.offset, remote_offset: remote.offset, length: local.length }
     }
 }
 

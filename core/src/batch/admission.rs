@@ -171,11 +171,7 @@ impl Batches<'_> {
             else {
                 return None;
             };
-            let ranges = Transfer {
-                local_offset: local.offset,
-                remote_offset: remote.offset,
-                length: local.length,
-            };
+            let ranges = Transfer::between(*local, *remote);
             if local.region != handles.0 || remote.region != handles.1 || !bounds.allow(&ranges) {
                 return None;
             }

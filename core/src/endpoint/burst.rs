@@ -2,8 +2,7 @@
 //! units do.
 
 use super::{Endpoint, lanes};
-use crate::driver::Transfer;
-use crate::driver::{Driver, Taken};
+use crate::driver::{Driver, Taken, Transfer};
 use crate::id::RequestId;
 use crate::lane::{Bookkeeper, Burst, Class, DOORBELL_BYTES, Hazard, Lane, Manner, Owner};
 use crate::region::{Bounds, Kind, Route, Way};
@@ -59,11 +58,7 @@ impl Endpoint<'_> {
             self.order.note_relaxed();
         }
         let lane = &mut lanes[open.trailing_zeros() as usize];
-        let hazard = if self.order.is_riding() {
-            lane.hazard(class, epoch, self.ordered)
-        } else {
-            Hazard::None
-        };
+        let hazard = self.hazard(lane, class, epoch);
         lane.prepare(rails, route, hazard).ok()
     }
 

@@ -1,7 +1,7 @@
 //! Which of an endpoint's lanes take a piece of work.
 
-use super::{Peer, Shared};
-use crate::collections::ones;
+use super::{Endpoint, Peer, Shared};
+use crate::collections::{Sequence, ones};
 use crate::driver::{Driver, Refusal};
 use crate::lane::{Burst, Class, Hazard, Lane};
 use crate::region::{Method, Path, Route, Way};
@@ -26,6 +26,14 @@ pub(super) fn suited<M>(lanes: &[Lane], mut among: u64, route: Route<M>) -> u64 
         }
     }
     among
+}
+
+impl Endpoint<'_> {
+    /// What admitted work of `epoch` could overtake on one of its lanes.
+    #[inline(always)]
+    pub(super) fn hazard(&self, lane: &mut Lane, class: Class, epoch: Sequence) -> Hazard {
+        if self.order.is_riding() { lane.hazard(class, epoch, self.ordered) } else { Hazard::None }
+    }
 }
 
 impl<'a, D, M> Peer<'_, 'a, D, M> {
@@ -72,15 +80,6 @@ impl<'a, D, M> Peer<'_, 'a, D, M> {
         Some(ordinal)
     }
 
-    /// What admitted work could overtake on a lane.
-    #[inline(always)]
-    pub(super) fn hazard(&mut self, ordinal: usize, class: Class, stamp: Stamp) -> Hazard {
-        match self.endpoint.order.is_riding() {
-            true => self.lanes[ordinal].hazard(class, stamp.epoch, self.endpoint.ordered),
-            false => Hazard::None,
-        }
-    }
-
     /// Begins a burst of admitted work on a live lane, and keeps its way in `way`.
     #[inline(always)]
     pub fn burst_on<'b>(
@@ -93,9 +92,9 @@ impl<'a, D, M> Peer<'_, 'a, D, M> {
     where
         D: Driver<M>,
     {
-        let hazard = self.hazard(ordinal, Class::of(path.kind), stamp);
         let Shared { rails, regions, remotes, .. } = &mut *self.shared;
         let (lane, route) = (&mut self.lanes[ordinal], Route::of(regions, remotes, path));
+        let hazard = self.endpoint.hazard(lane, Class::of(path.kind), stamp.epoch);
         let manner;
         (*way, manner) = lane.prepare(rails, route, hazard)?;
         Ok((Burst { lane, route, way, manner }, rails))

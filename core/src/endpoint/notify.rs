@@ -132,7 +132,8 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
     fn post_letter(&mut self, number: Sequence, unit: &Unit) -> Result<(), Refusal> {
         let ordinal = self.letter_lane()?;
         let is_fenced = unit.owner != Owner::Nobody
-            && self.hazard(ordinal, Class::WRITE, unit.stamp) != Hazard::None;
+            && self.endpoint.hazard(&mut self.lanes[ordinal], Class::WRITE, unit.stamp.epoch)
+                != Hazard::None;
         let mode = if is_fenced { Mode::FENCED } else { Mode::empty() };
         let (lane, text) = (&mut self.lanes[ordinal], self.endpoint.outbox.letter(number).text());
         let header =

@@ -4,8 +4,9 @@
 
 use super::post::post_on;
 use super::{Hazard, Lane, Owner, Role, Unit};
-use crate::driver::Transfer;
-use crate::driver::{Driver, Mode, Posted, Poster, Queue, Refusal, Run, Span, Taken, Target, Work};
+use crate::driver::{
+    Driver, Mode, Posted, Poster, Queue, Refusal, Run, Span, Taken, Target, Transfer, Work,
+};
 use crate::region::{Extent, Kind, Region, Route, Way};
 use crate::request::Stamp;
 

@@ -2,8 +2,7 @@
 
 use super::Worker;
 use super::tables::{Connection, Tables};
-use crate::driver::Driver;
-use crate::driver::Transfer;
+use crate::driver::{Driver, Transfer};
 use crate::endpoint::{Books, Session, Shared};
 use crate::error::Error;
 use crate::id::{RegionId, RemoteId, RequestId};

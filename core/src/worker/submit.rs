@@ -5,8 +5,7 @@
 
 use super::Worker;
 use super::tables::{Connection, Tables};
-use crate::driver::Driver;
-use crate::driver::Transfer;
+use crate::driver::{Driver, Transfer};
 use crate::endpoint::{Books, Session, Shared};
 use crate::error::Error;
 use crate::id::RequestId;
@@ -62,14 +61,7 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
                     if matches!(operation, Operation::Put(..)) { Kind::Put } else { Kind::Get };
                 let route =
                     Route::for_transfers(regions, remotes, kind, local.region, remote.region)?;
-                (
-                    route,
-                    Transfer {
-                        local_offset: local.offset,
-                        remote_offset: remote.offset,
-                        length: local.length,
-                    },
-                )
+                (route, Transfer::between(local, remote))
             }
             Operation::Atomic(remote, atomic) => {
                 let (route, extent) = Route::for_atomic(regions, remotes, remote, atomic)?;

@@ -61,11 +61,7 @@ impl Burst<'_> {
         transfers.iter().try_for_each(|&Transfer { local_offset, remote_offset, length }| {
             let whole = (flow.local().slice(local_offset, length), flow.remote().at(remote_offset));
             let (local, remote) = path.damage_range(!flow.is_put(), whole.0, whole.1).unwrap();
-            let left = Transfer {
-                local_offset: local.offset,
-                remote_offset: remote.offset,
-                length: local.length,
-            };
+            let left = Transfer::between(local, remote);
             path.0.burst(flow).unwrap().submit_all_silent(&[left])
         })
     }

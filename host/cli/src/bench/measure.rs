@@ -346,7 +346,7 @@ fn transfer(task: Task) -> Transfer {
     let (Task::Put(local, remote) | Task::Get(local, remote)) = task else {
         unreachable!("the benchmark has no block lists")
     };
-    Transfer { local_offset: local.offset, remote_offset: remote.offset, length: local.length }
+    Transfer::between(local, remote)
 }
 
 /// What transfers are submitted to. Unit tests put one that damages them in its place.
