@@ -4,7 +4,6 @@
 //! aligned word moves in one piece. Anything else goes through a call that the compiler cannot see
 //! into, which to Rust is a run of relaxed atomic accesses.
 
-use crate::link::TRANSFER_BYTES_MAX;
 use crate::mapping::acquire;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -12,6 +11,8 @@ use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 use tidewire_core::memory::{Atomic, Fault, Memory};
 
 pub(crate) const WORD_BYTES: usize = size_of::<u64>();
+/// Short enough that one piece of a transfer does not keep a worker from its other work for long.
+pub(crate) const TRANSFER_BYTES_MAX: u32 = 1 << 20;
 
 static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
     libc::memmove;

@@ -1,11 +1,11 @@
 //! The data path of a rail.
 
 use crate::asks::Ask;
-use crate::copy::WORD_BYTES;
+use crate::copy::{TRANSFER_BYTES_MAX, WORD_BYTES};
 use crate::exports::Exports;
 use crate::imports::Imports;
 use crate::lane::Lane;
-use crate::link::{Link, Setback, TRANSFER_BYTES_MAX};
+use crate::link::{Link, Setback};
 use crate::mailbox::{DEPTH, PAYLOAD_BYTES_MAX};
 use crate::rail::{Agenda, Shm};
 use crate::tally::Tally;

@@ -2,7 +2,7 @@
 
 use crate::asks::{Ask, Asks, Offer};
 use crate::bell::Bell;
-use crate::copy::{self, WORD_BYTES};
+use crate::copy::{self, TRANSFER_BYTES_MAX, WORD_BYTES};
 use crate::door::Guest;
 use crate::exports::{Directory, Exports};
 use crate::imports::Imports;
@@ -18,8 +18,6 @@ use std::sync::atomic::fence;
 use tidewire_core::driver::{Cause, LaneId, Payload, Refusal, Run, Target, Work};
 use tidewire_core::memory::{Memory, Rights};
 
-/// Short enough that one piece of a transfer does not keep a worker from its other work for long.
-pub(crate) const TRANSFER_BYTES_MAX: u32 = 1 << 20;
 /// More than a socket holds, so that only a peer that floods one is cut short.
 const PACKETS_PER_TURN: usize = 64;
 
