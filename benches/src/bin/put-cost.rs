@@ -9,7 +9,7 @@ use tidewire::{RequestId, Transfer, Worker};
 use tidewire_benches::Rig;
 
 const PUTS: u64 = 25_600;
-const USAGE: &str = "usage: put-cost DRIVER single|fenced|burst|rung|list|silent|two-lanes BATCH";
+const USAGE: &str = "usage: put-cost DRIVER single|fenced|list|silent|two-lanes BATCH";
 
 /// Lets the NIC carry out so many `units`, and takes the completions up to that of `last`.
 #[inline(always)]
@@ -42,24 +42,6 @@ fn measured_rounds<const IS_FENCED: bool>(rig: &mut Rig, batch: u64) -> Option<(
             }
             last = Some(rig.worker.put(source, rig.remote.at(8 * word)).ok()?);
         }
-        finish(rig, batch, last?)?;
-    }
-    Some(())
-}
-
-/// Each put has its own completion. It has its own doorbell too, and so its own CQE, if it `IS_RUNG`.
-#[inline(never)]
-fn measured_rounds_of_bursts<const IS_RUNG: bool>(rig: &mut Rig, batch: u64) -> Option<()> {
-    let flow = rig.worker.put_flow(&rig.source, rig.remote).ok()?;
-    for _ in 0..PUTS / batch {
-        let (mut burst, mut last) = (rig.worker.burst(&flow).ok()?, None);
-        for word in 0..batch {
-            last = Some(burst.submit(0, 8 * word, 8).ok()?);
-            if IS_RUNG {
-                burst.ring();
-            }
-        }
-        drop(burst);
         finish(rig, batch, last?)?;
     }
     Some(())
@@ -117,8 +99,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let succeeded = match case.as_str() {
         "single" => measured_rounds::<false>(rig, batch),
         "fenced" => measured_rounds::<true>(rig, batch),
-        "burst" => measured_rounds_of_bursts::<false>(rig, batch),
-        "rung" => measured_rounds_of_bursts::<true>(rig, batch),
         "list" => measured_rounds_of_lists::<false>(rig, batch),
         "silent" => measured_rounds_of_lists::<true>(rig, batch),
         "two-lanes" => measured_rounds_on_two_lanes(rig, batch),

@@ -1,19 +1,16 @@
 //! Makes 8-byte puts as a user's program does, with tcp open beside mlx5, and prints how many.
 //!
 //! `user-cost worker|engine BATCH` posts `BATCH` puts, lets the NIC run, and takes their results, again
-//! and again. With `flow` they are one burst of an engine, and a flush.
-//! Only `measured_rounds` is counted, less the model's step within it.
+//! and again. Only `measured_rounds` is counted, less the model's step within it.
 
 use std::error::Error;
 use std::time::Duration;
-use tidewire::{
-    Builder, Driver, Local, Peer, PeerFlow, RemoteId, Request, Rights, Transfer, Worker,
-};
+use tidewire::{Builder, Driver, Local, Peer, RemoteId, Request, Rights, Worker};
 use tidewire_benches::{Nic, Rig, TARGET_BYTES, WORD, hold_progress_thread};
 
 const PUTS: u64 = 25_600;
 const TIMEOUT: Duration = Duration::from_secs(60);
-const USAGE: &str = "usage: user-cost worker|engine|flow BATCH";
+const USAGE: &str = "usage: user-cost worker|engine BATCH";
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -78,19 +75,7 @@ fn measured_rounds_of_one(nic: Nic, peer: &Peer, source: Local, remote: RemoteId
     Ok(())
 }
 
-#[inline(never)]
-fn measured_rounds_of_flow(nic: Nic, flow: &PeerFlow, burst: &[Transfer]) -> Result<()> {
-    let batch = burst.len() as u64;
-    for _ in 0..PUTS / batch {
-        flow.submit(burst, TIMEOUT)?;
-        let flush = flow.peer().flush()?;
-        assert!(nic.step() == batch + 1, "each put and the flush's probe were posted at once");
-        flush.wait(TIMEOUT)?;
-    }
-    Ok(())
-}
-
-fn through_engine(builder: Builder, batch: u64, is_flow: bool) -> Result<()> {
+fn through_engine(builder: Builder, batch: u64) -> Result<()> {
     let engine = builder.build_engine(1)?;
     let source = engine.allocate(WORD.len(), Rights::empty())?;
     let target = engine.allocate(TARGET_BYTES, Rights::all())?;
@@ -100,13 +85,9 @@ fn through_engine(builder: Builder, batch: u64, is_flow: bool) -> Result<()> {
     assert_eq!(peer.route()?.driver, Driver::Mlx5);
     let remote = peer.import(target.descriptor())?;
     peer.flush()?.wait(TIMEOUT)?;
-    let flow = peer.put_flow(&source, remote)?;
-    let word = |word| Transfer { local_offset: 0, remote_offset: 8 * word, length: 8 };
-    let burst = Vec::from_iter((0..batch).map(word));
 
     hold_progress_thread();
     match batch {
-        _ if is_flow => measured_rounds_of_flow(Nic::pause(), &flow, &burst)?,
         1 => measured_rounds_of_one(Nic::pause(), &peer, source.all(), remote)?,
         _ => measured_rounds_of_engine(Nic::pause(), &peer, source.all(), remote, batch)?,
     }
@@ -122,7 +103,7 @@ fn main() -> Result<()> {
     let (builder, batch) = (Worker::builder().drivers([Driver::Mlx5, Driver::Tcp]), batch.parse()?);
     match api.as_str() {
         "worker" => through_worker(builder, batch)?,
-        "engine" | "flow" => through_engine(builder, batch, api == "flow")?,
+        "engine" => through_engine(builder, batch)?,
         _ => return Err(USAGE.into()),
     }
     println!("{}", PUTS / batch * batch);

@@ -7,7 +7,7 @@ use crate::{Kind, Result, USAGE, Work, measure};
 use std::time::Duration;
 use tidewire::{
     BatchOptions, Driver, Engine, Error, Event, Operation, Peer, PeerFlow, Region, RemoteId,
-    Request, Rights, Task, Transfer,
+    Request, Rights, Task,
 };
 
 struct Side {
@@ -139,8 +139,7 @@ impl Side {
 
     fn stream(&mut self, flow: &PeerFlow) -> Result<()> {
         let work = self.work;
-        let transfer = |at| Transfer { local_offset: at, remote_offset: at, length: work.size };
-        let burst: Vec<_> = work.offsets().map(transfer).collect();
+        let burst = work.transfers();
         measure(self, work, |_| {
             flow.submit(&burst, PATIENCE)?;
             Ok(flow.peer().flush()?.wait(PATIENCE).map(drop)?)

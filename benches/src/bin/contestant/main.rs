@@ -11,7 +11,7 @@ mod tail;
 use link::Link;
 use rounds::Rounds;
 use std::time::{Duration, Instant};
-use tidewire::{Driver, Region};
+use tidewire::{Driver, Region, Transfer};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -83,6 +83,12 @@ impl Work {
 
     fn offsets(self) -> impl Iterator<Item = u64> {
         (0..self.count).map(move |index| index * self.stride)
+    }
+
+    /// Those of one round, at the same offsets of both memories.
+    fn transfers(self) -> Vec<Transfer> {
+        let transfer = |at| Transfer { local_offset: at, remote_offset: at, length: self.size };
+        self.offsets().map(transfer).collect()
     }
 
     /// Words that a side counts in start at 0. All other memory gets a pattern.

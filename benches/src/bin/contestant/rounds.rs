@@ -22,8 +22,7 @@ impl Rounds {
     pub fn new(link: &mut Link, work: Work) -> Result<Self> {
         let put = |at| Task::Put(link.memory.slice(at, work.size), link.peers[0].1.at(at));
         let tasks = work.offsets().map(put).collect();
-        let transfer = |at| Transfer { local_offset: at, remote_offset: at, length: work.size };
-        let transfers = work.offsets().map(transfer).collect();
+        let transfers = work.transfers();
         let hand = link.worker.allocate(8, Rights::empty())?;
         let puts = link.worker.put_flow(&link.memory, link.peers[0].1)?;
         let gets = link.worker.get_flow(&link.memory, link.peers[0].1)?;

@@ -237,10 +237,7 @@ fn work_counts_as_cancelled_once_and_a_flush_or_a_sent_notification_never() -> R
 /// A put or a batch whose lane is stalled. Once that fails, a cancel makes it end as cancelled.
 fn stuck(world: &mut World<'_>, side: SideId, is_batch: bool) -> Result<WorkId, Error> {
     stall(world, 0, 0, true);
-    match is_batch {
-        true => world.on(side).submit_batch(&BatchOrder::of([Verb::Put(8)])),
-        false => world.on(side).submit(Verb::Put(8)),
-    }
+    submit(world, side, Verb::Put(8).into(), is_batch)
 }
 
 fn flag(caller: &mut Caller<'_, '_>) -> Result<WorkId, Error> {

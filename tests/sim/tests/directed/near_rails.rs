@@ -2,9 +2,7 @@
 
 use tidewire_core::{Error, Priority, Resource, Traits};
 use tidewire_loopback::{Kind, Pace, Profile};
-use tidewire_sim::{
-    AreaPlan, BatchOrder, NodePlan, Order, SideId, Stage, Verb, WorkId, World, network,
-};
+use tidewire_sim::{AreaPlan, BatchOrder, NodePlan, Order, SideId, Stage, Verb, World, network};
 
 use crate::scene::*;
 
@@ -20,18 +18,6 @@ fn near_and_far(plan: &mut NodePlan) {
 
 fn put(region: usize, length: usize) -> Order {
     Order { local: region, remote: region, ..Verb::Put(length).into() }
-}
-
-fn submit(
-    world: &mut World<'_>,
-    side: SideId,
-    order: Order,
-    is_batch: bool,
-) -> Result<WorkId, Error> {
-    match is_batch {
-        true => world.on(side).submit_batch(&BatchOrder::of([order])),
-        false => world.on(side).submit(order),
-    }
 }
 
 fn stall_rail(world: &World<'_>, rail: usize, stalled: bool) {

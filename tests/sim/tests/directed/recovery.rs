@@ -3,7 +3,7 @@
 use tidewire_core::driver::Cause;
 use tidewire_core::{Error, Failure, Traits};
 use tidewire_loopback::{Action, Kind, Pace, Profile, Step};
-use tidewire_sim::{AreaPlan, BatchOrder, Order, SideId, Stage, Verb, WorkId, World, network};
+use tidewire_sim::{AreaPlan, Order, SideId, Stage, Verb, WorkId, World, network};
 
 use crate::scene::*;
 
@@ -229,10 +229,7 @@ fn work_that_arrives_at_its_retry_leaves_later_work_its_own_retries() -> Result<
         let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.config.retries_max = 1));
         for (losses, expected) in [(1, Some(Ok(0))), (2, EXHAUSTED)] {
             set_pace(Pace::Manual);
-            let work = match is_batch {
-                true => world.on(side).submit_batch(&BatchOrder::of([Verb::Get(8)]))?,
-                false => world.on(side).submit(Verb::Get(8))?,
-            };
+            let work = submit(&mut world, side, Verb::Get(8).into(), is_batch)?;
             (0..losses).for_each(|_| lose(&mut world, work));
             assert_sound(&mut world);
             assert_eq!(result(&world, work), expected);

@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use tidewire_core::{Failure, Reason};
+use tidewire_core::{Error, Failure, Reason};
 use tidewire_loopback::{Action, Kind, Pace, Step};
-use tidewire_sim::{AreaPlan, NodePlan, Order, SideId, Stage, Verb, WorkId, World, network};
+use tidewire_sim::{
+    AreaPlan, BatchOrder, NodePlan, Order, SideId, Stage, Verb, WorkId, World, network,
+};
 
 /// Plain nodes, each changed in the same way.
 pub fn plans<const COUNT: usize>(change: impl Fn(&mut NodePlan)) -> [NodePlan; COUNT] {
@@ -45,6 +47,19 @@ pub fn connected<'a>(stage: &'a mut Stage, plans: &[NodePlan]) -> (World<'a>, Si
 /// An operation that gets no completion.
 pub fn silent(verb: Verb) -> Order {
     Order { silent: true, ..verb.into() }
+}
+
+/// Submits an operation, or a batch that has it as its one task.
+pub fn submit(
+    world: &mut World<'_>,
+    side: SideId,
+    order: Order,
+    is_batch: bool,
+) -> Result<WorkId, Error> {
+    match is_batch {
+        true => world.on(side).submit_batch(&BatchOrder::of([order])),
+        false => world.on(side).submit(order),
+    }
 }
 
 pub fn set_pace(pace: Pace) {
