@@ -37,7 +37,7 @@ built_outside() {
 
 # with_hold COMMAND...: runs it so that its programs can hold their progress thread.
 with_hold() {
-  gcc -O2 -shared -fPIC benches/outside/hold.c -o "$scratch/hold.so" -ldl
+  gcc -O2 -shared -fPIC benches/outside/hold.c -o "$scratch/hold.so"
   LD_PRELOAD=$scratch/hold.so "$@"
 }
 

@@ -1,5 +1,5 @@
 // The work with no library: stores and memcpy on shared memory, or a TCP socket for each endpoint,
-// whose order is its fence. With BARE_WAIT=block the sockets' calls block, and otherwise they spin.
+// whose order is its fence. With CONTEST_WAIT=block the sockets' calls block, and otherwise they spin.
 // BARE_CALL_KIB caps what one call moves.
 
 #include "contest.h"
@@ -46,7 +46,7 @@ static void connect_streams(void) {
     REQUIRE(!leads || !connect(stream, &address, length));
     REQUIRE(!setsockopt(stream, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
   }
-  wait_flag = getenv("BARE_WAIT") && !strcmp(getenv("BARE_WAIT"), "block") ? 0 : MSG_DONTWAIT;
+  wait_flag = is_set("CONTEST_WAIT", "block") ? 0 : MSG_DONTWAIT;
   call_bytes = getenv("BARE_CALL_KIB") ? strtoul(getenv("BARE_CALL_KIB"), NULL, 10) << 10 : SIZE_MAX;
 }
 
@@ -100,12 +100,20 @@ static void rally(void) {
 
 static void stream_round(void) {
   throw(++ball);
-  move_blocks(!is("get"));
-  if (!is("get")) catch(0);
+  move_blocks(!is_get());
+  if (!is_get()) catch(0);
+}
+
+// Each word goes by itself, and comes back.
+static void trip_round(void) {
+  for (size_t index = 0; index < count; index++) {
+    throw(*(uint64_t *)(own + index * stride));
+    catch(0);
+  }
 }
 
 static void copy_round(void) {
-  char *to = is("get") ? own : theirs, *from = is("get") ? theirs : own;
+  char *to = is_get() ? own : theirs, *from = is_get() ? theirs : own;
   if (size == 8)
     for (size_t at = 0, end = span, step = stride; at < end; at += step)
       *(volatile uint64_t *)(to + at) = *(volatile uint64_t *)(from + at);
@@ -118,19 +126,21 @@ static void add_round(void) {
 }
 
 static void follow(void) {
-  if (is_tcp || is("latency"))
+  if (is("trip"))
+    for (uint64_t next, index = 0; (next = catch(0)) != LAST_BALL; index++) throw(*(uint64_t *)(own + index % count * stride) = next);
+  else if (is_tcp || is("latency"))
     for (uint64_t next; (next = catch(ball)) != LAST_BALL; ball = next) {
-      if (!is("latency")) move_blocks(is("get"));
-      if (!is("get")) throw(next);
+      if (!is("latency")) move_blocks(is_get());
+      if (!is_get()) throw(next);
     }
-  while (!has_other_spoken()) {}
+  await_input(-1);
 }
 
 int main(int argc, char **argv) {
   read_arguments(argc, argv);
   is_tcp ? connect_streams() : share_memory();
   if (leads) {
-    measure(is("latency") ? rally : is_tcp ? stream_round : is("add") ? add_round : copy_round, own);
+    measure(is("latency") ? rally : is("trip") ? trip_round : is_tcp ? stream_round : is("add") ? add_round : copy_round, own);
     if (is_tcp || is("latency")) throw(LAST_BALL);
   } else {
     follow();

@@ -2,6 +2,7 @@
 
 #define _GNU_SOURCE
 #include <inttypes.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +29,10 @@ static void fail(const char *condition, int line) {
 
 static bool is(const char *name) { return !strcmp(work, name); }
 
+static bool is_get(void) { return is("get") || is("gather"); }
+
+static bool is_set(const char *variable, const char *value) { return getenv(variable) && !strcmp(getenv(variable), value); }
+
 static void read_arguments(int argc, char **argv) {
   REQUIRE(argc == 9);
   leads = !strcmp(argv[1], "lead");
@@ -48,7 +53,10 @@ static void exchange(void *message, size_t length) {
   REQUIRE(recv(STDIN_FILENO, message, length, MSG_WAITALL) == (ssize_t)length);
 }
 
-static bool has_other_spoken(void) { return recv(STDIN_FILENO, &(char){0}, 1, MSG_DONTWAIT | MSG_PEEK) >= 0; }
+// Sleeps until the other side speaks, or a descriptor that is not negative is readable.
+static void await_input(int descriptor) {
+  poll((struct pollfd[]){{.fd = STDIN_FILENO, .events = POLLIN}, {.fd = descriptor, .events = POLLIN}}, 2, -1);
+}
 
 // Words that a side counts in start at 0. All other memory gets a pattern.
 static void fill(char *memory, uint64_t seed) {

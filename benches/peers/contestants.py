@@ -4,7 +4,8 @@ A contestant is two processes, the lead and its follower, whose standard inputs 
 socket. Each is given `lead|follow TRANSPORT WORK SIZE COUNT STRIDE ENDPOINTS SECONDS`. A round is
 COUNT operations of SIZE bytes, STRIDE apart in both memories, and a wait until all have arrived.
 The lead repeats it for SECONDS, and prints `rate` and the operations a second. Both then print
-`digest` and a number for what they hold, and the two must agree.
+`digest` and a number for what they hold, and the two must agree. With `CONTEST_MEMORY=own`, each
+side registers memory from its own heap, and does not have its library allocate any.
 """
 
 import os
@@ -12,7 +13,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 PATIENCE_SECONDS = 30
@@ -20,6 +21,11 @@ PATIENCE_SECONDS = 30
 UNPINNED = "unpinned"
 # Tidewire takes part in every row through each of these APIs. The targets are for the first.
 APIS = {"Tidewire": "worker", "Engine": "engine"}
+# An engine can also take part on tcp whatever the row's transport, or in a namespace of processes
+# for each side, where it cannot read the other's memory.
+ON_TCP, CONTAINED = "Engine on tcp", "Engine, shared buffers"
+# Under other programs' APIs, from Python. The folder of programs has the wheels for these.
+NIXL, NIXL_UCX, AS_MOONCAKE = "NIXL on Tidewire", "NIXL on UCX", "tidewire.mooncake"
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,18 @@ class Work:
     count: int
     stride: int
     endpoints: int = 1
+    has_own_memory: bool = False
+    # Whether a process computes on each of the two cores meanwhile. Nothing else is then pinned.
+    is_busy: bool = False
+
+    def arguments(self) -> list[str]:
+        """Return those for the command line."""
+        numbers = self.size, self.count, self.stride, self.endpoints
+        return [self.transport, self.kind, *map(str, numbers)]
+
+    def done_by(self, name: str) -> "Work":
+        """Return the work as a contestant does it."""
+        return replace(self, transport="tcp") if name == ON_TCP else self
 
 
 class RunError(Exception):
@@ -42,20 +60,29 @@ def settings(name: str, work: Work) -> list[str]:
     """Return the settings of which a contestant gets the best."""
     if name == "Tidewire":
         return [""]
-    if name == "Engine":
+    placings = [""] if work.is_busy else ["", UNPINNED]
+    if name.startswith("Engine"):
         # Each side has a progress thread too.
-        return ["", UNPINNED]
+        return placings
+    if name in (NIXL, AS_MOONCAKE):
+        return [f"TIDEWIRE_DRIVERS={work.transport} {UNPINNED}"]
+    if name == NIXL_UCX:
+        # NIXL's default mode of handling errors keeps UCX from shared memory.
+        if work.transport == "shm":
+            return [UNPINNED, f"CONTEST_UCX_ERRORS=none {UNPINNED}"]
+        segments = "UCX_TCP_TX_SEG_SIZE=256K UCX_TCP_RX_SEG_SIZE=256K"
+        return [f"UCX_TLS=tcp,self {extra}{UNPINNED}" for extra in ("", f"{segments} ")]
     if name == "bare":
-        waits = ["BARE_WAIT=spin", "BARE_WAIT=block"] if work.transport == "tcp" else []
+        waits = ["CONTEST_WAIT=spin", "CONTEST_WAIT=block"] if work.transport == "tcp" else []
         caps = [f" BARE_CALL_KIB={kib}" for kib in (128, 512, 2048) if work.size > 8]
         return [wait + cap for wait in waits for cap in ("", *caps)] or [""]
     if name == "Mooncake":
         pools = [f"MC_TCP_ENABLE_CONNECTION_POOL=1 MC_TCP_LANES_PER_PEER={n}" for n in (1, 4, 16)]
-        return [f"{pool} {cores}".strip() for pool in ("", *pools) for cores in ("", UNPINNED)]
+        return [f"{pool} {cores}".strip() for pool in ("", *pools) for cores in placings]
     # In 1.22 the older protocols still do atomics, and no longer puts or gets.
     extras = ["UCX_PROTO_ENABLE=n"] if work.kind == "add" else []
     if work.transport == "shm":
-        transports = ["posix", "sysv", "sm"]
+        transports = ["sm"] if work.has_own_memory else ["posix", "sysv", "sm"]
         if work.size > 8:
             extras.append("UCX_BUILTIN_MEMCPY_MAX=0")
     else:
@@ -66,8 +93,13 @@ def settings(name: str, work: Work) -> list[str]:
             extras += [segments.format(size) for size in ("64K", "256K", "1M")]
         if work.kind == "fence":
             extras += [f"UCX_FENCE_MODE={mode}" for mode in ("weak", "strong", "ep_based")]
+    # On shm nothing wakes a sender that sleeps until there is room.
+    waits = ["", "CONTEST_WAIT=block "] if work.is_busy and work.transport == "tcp" else [""]
     return [
-        f"UCX_TLS={each},self {extra}".strip() for each in transports for extra in ("", *extras)
+        f"{wait}UCX_TLS={each},self {extra}".strip()
+        for wait in waits
+        for each in transports
+        for extra in ("", *extras)
     ]
 
 
@@ -75,9 +107,17 @@ def command(name: str, programs: Path) -> list[str] | None:
     """Return what starts a contestant, if it is installed."""
     if name in APIS:
         return [str(programs / "tidewire"), APIS[name]]
-    program = programs / name.lower()
+    if name in (ON_TCP, CONTAINED):
+        namespace = ["unshare", "--pid", "--kill-child"] if name == CONTAINED else []
+        return [*namespace, str(programs / "tidewire"), "engine"]
+    program, script = programs / name.lower(), Path(__file__).with_name("mooncake_peer.py")
+    python = ["env", f"PYTHONPATH={programs / 'site'}:{programs / 'nixl'}", sys.executable]
+    if name in (NIXL, NIXL_UCX):
+        backend = "TIDEWIRE" if name == NIXL else "UCX"
+        return [*python, str(script.with_name("nixl_peer.py")), backend]
+    if name == AS_MOONCAKE:
+        return ["env", "TIDEWIRE_TOKEN=contest", *python, "-m", name, str(script)]
     if name == "Mooncake":
-        script = Path(__file__).with_name("mooncake_peer.py")
         return [sys.executable, str(script)] if program.exists() else None
     return [str(program)] if program.exists() else None
 
@@ -89,14 +129,18 @@ def run(program: list[str], setting: str, work: Work, seconds: float) -> dict[st
         k: v for k, v in os.environ.items() if not k.startswith(("UCX_", "MC_", "TIDEWIRE_"))
     }
     variables = inherited | dict(word.split("=") for word in words if word != UNPINNED)
+    variables["CONTEST_MEMORY"] = "own" if work.has_own_memory else "allocated"
     cores = [str(core) for core in sorted(os.sched_getaffinity(0))[:2]]
     if len(cores) < 2:
         raise RunError("this needs two cores")
     with ExitStack() as stack:
-        sides = []
+        for core in cores if work.is_busy else []:
+            loop = ["taskset", "-c", core, "sh", "-c", "while :; do :; done"]
+            stack.callback(stack.enter_context(subprocess.Popen(loop)).kill)
+        sides, is_pinned = [], UNPINNED not in words and not work.is_busy
         for side, core, end in zip(("lead", "follow"), cores, socket.socketpair(), strict=True):
-            pin = ["taskset", "-c", ",".join(cores) if UNPINNED in words else core]
-            line = [*pin, *program, side, *map(str, (*astuple(work), seconds))]
+            pin = ["taskset", "-c", core if is_pinned else ",".join(cores)]
+            line = [*pin, *program, side, *work.arguments(), str(seconds)]
             with end:
                 process = subprocess.Popen(
                     line,

@@ -18,7 +18,7 @@ def main() -> None:
         sys.exit("Mooncake listens on every interface, so it runs only where there is none but lo")
     leads, seconds = sys.argv[1] == "lead", float(sys.argv[8])
     size, count, stride = map(int, sys.argv[4:7])
-    offsets, span = range(0, count * stride, stride), count * stride
+    offsets, span = [at * stride for at in range(count)], (count - 1) * stride + size
     memory = mmap.mmap(-1, span, mmap.MAP_PRIVATE)
     memory[:] = random.Random(leads).randbytes(span)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
@@ -31,12 +31,19 @@ def main() -> None:
     other = socket.socket(fileno=0).makefile("rw")
     print(engine.get_rpc_port(), start, file=other, flush=True)
     port, theirs = map(int, other.readline().split())
-    batch = [start + at for at in offsets], [theirs + at for at in offsets], [size] * count
+    kind = sys.argv[3]
+    groups = [[at] for at in offsets] if kind == "trip" else [offsets]
+    batches = [
+        ([start + at for at in each], [theirs + at for at in each], [size] * len(each))
+        for each in groups
+    ]
+    is_get = kind in ("get", "gather")
+    transfer = engine.batch_transfer_sync_read if is_get else engine.batch_transfer_sync_write
 
     def rounds_a_second(duration: float) -> float:
         started, rounds = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - started) < duration:
-            if engine.batch_transfer_sync_write(f"127.0.0.1:{port}", *batch):
+            if any(transfer(f"127.0.0.1:{port}", *batch) for batch in batches):
                 sys.exit("a batch failed")
             rounds += 1
         return rounds / elapsed

@@ -26,7 +26,8 @@ need_harness() {
 
 # need_peers FOLDER: puts the others there. One that cannot be installed is left out.
 need_peers() {
-  need_packages gcc libc6-dev
+  # Mooncake links libibverbs, also for TCP.
+  need_packages gcc libc6-dev libibverbs1
   need_wheel matplotlib==3.11.2
   gcc "${c_flags[@]}" benches/peers/bare.c -o "$1/bare"
   local prefix

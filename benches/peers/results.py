@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from contestants import APIS
+from contestants import APIS, AS_MOONCAKE, CONTAINED, NIXL, NIXL_UCX, ON_TCP
 from rows import Row
 
-CONTESTANTS = [*APIS, "UCX", "Mooncake", "bare"]
+CONTESTANTS = [*APIS, CONTAINED, ON_TCP, NIXL, NIXL_UCX, AS_MOONCAKE, "UCX", "Mooncake", "bare"]
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Result:
         """Return a contestant's repeats in the row's unit."""
         return [self.row.figure(rate) for rate in self.entries[name].rates]
 
-    def ratio(self, rival: str, name: str = "Tidewire") -> float:
+    def ratio(self, rival: str, name: str) -> float:
         """Return a contestant's speed over a rival's: the median over repeats made together."""
         pairs = zip(self.entries[name].rates, self.entries[rival].rates, strict=True)
         return median(ours / theirs for ours, theirs in pairs)
@@ -42,7 +42,7 @@ class Result:
         return {
             rival: "skipped"
             if rival not in self.entries
-            else ("met" if self.ratio(rival) >= target else "**missed**")
+            else ("met" if self.ratio(rival, self.row.apis[0]) >= target else "**missed**")
             for rival, target in self.row.targets.items()
             if target is not None
         }
@@ -73,23 +73,26 @@ def markdown(head: list[str], lines: list[list[str]]) -> str:
 
 def tables(results: list[Result]) -> str:
     """Show the figures, the targets, and the settings that won."""
-    figures, targets, winners = [], [], []
+    figures, targets, winners, apis = [], [], [], results[0].row.apis
+    rivals = {name for result in results for name in result.row.targets}
+    names = [name for name in CONTESTANTS if name in apis or name in rivals]
+    tuned = [name for name in names if name != "Tidewire"]
     for result in results:
         row, entries = result.row, result.entries
         cells = dict.fromkeys(row.targets, "skipped")
         cells |= {name: spread(result.figures(name)) for name in entries}
-        figures.append([row.name, row.unit, *(cells.get(name, "") for name in CONTESTANTS)])
+        figures.append([row.name, row.unit, *(cells.get(name, "") for name in names)])
         for rival, verdict in result.verdicts().items():
-            ratios = [number(result.ratio(rival, n)) if rival in entries else "" for n in APIS]
+            ratios = [number(result.ratio(rival, n)) if rival in entries else "" for n in apis]
             targets.append([row.name, rival, f"{row.targets[rival]:.2g}", *ratios, verdict])
         best = {name: f"`{entry.setting or 'defaults'}`" for name, entry in entries.items()}
         tried = {name for name, entry in entries.items() if entry.trials}
-        winners.append([row.name, *(best[n] if n in tried else "" for n in CONTESTANTS[1:])])
-    speeds = [f"{name}'s speed over its" for name in APIS]
+        winners.append([row.name, *(best[n] if n in tried else "" for n in tuned)])
+    speeds = [f"{name}'s speed over its" for name in apis]
     return "\n".join(
         [
-            markdown(["Work", "Unit", *CONTESTANTS], figures),
+            markdown(["Work", "Unit", *names], figures),
             markdown(["Work", "Beside", "Target", *speeds, ""], targets),
-            markdown(["Best setting", *CONTESTANTS[1:]], winners),
+            markdown(["Best setting", *tuned], winners),
         ]
     )

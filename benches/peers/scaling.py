@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from contestants import RunError, Work, run
+from contestants import UNPINNED, RunError, Work, run
 from results import markdown, number, spread
 from rows import MIB
 
 REPEATS = 5
 TRANSPORTS = ("shm", "tcp")
-USUAL = {"endpoints": 64, "regions": 1000, "tasks": 3000}
+USUAL = {"endpoints": 400, "regions": 6400, "imports": 100_000, "tasks": 100_000}
 COSTS = {
     "make": "Making, ms",
     "use": "A put to each, ms",
@@ -62,6 +62,18 @@ def tails(program: list[str], record: dict[str, Samples]) -> str:
     return markdown(["Driver", *(f"{name}, µs" for name in PERCENTILES), "Bulk, GB/s"], lines)
 
 
+def waits(program: list[str], record: dict[str, Samples]) -> str:
+    """Show how long another thread's 8-byte puts take at worst, during a put of 512 MiB."""
+    lines = []
+    for transport, has_own_memory in (("shm", False), ("shm", True), ("tcp", True)):
+        name = f"{transport}, {'own' if has_own_memory else 'allocated'} memory"
+        work = Work(transport, "beside", 512 * MIB, 1, 0, 2, has_own_memory)
+        runs = record[f"{name}: beside"] = [run(program, UNPINNED, work, 1) for _ in range(REPEATS)]
+        shares = [spread([100 * each[peer] for each in runs]) for peer in ("other", "same")]
+        lines.append([name, spread([1e3 / each["rate"] for each in runs]), *shares])
+    return markdown(["Driver", "The long put, ms", "To another peer, %", "To the same, %"], lines)
+
+
 def main() -> None:
     """Measure, and write what was found."""
     parser = argparse.ArgumentParser(prog="benches/run scaling")
@@ -69,8 +81,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="the folder for the results")
     options = parser.parse_args()
     record: dict[str, Samples] = {}
-    for table in (growth, tails):
-        print(table([str(options.programs / "tidewire"), "worker"], record), flush=True)
+    for table, api in ((growth, "worker"), (tails, "worker"), (waits, "engine")):
+        print(table([str(options.programs / "tidewire"), api], record), flush=True)
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "scaling.json").write_text(json.dumps(record, indent=1) + "\n")
 

@@ -1,5 +1,6 @@
 // The work through libucp, with no timer, callback or request of its own for an operation.
-// UCX allocates the memory, so that its shared-memory transports can map it.
+// Unless the memory is to be the caller's own, UCX allocates it, so that its shared-memory transports can map it.
+// With CONTEST_WAIT=block a side with nothing to do sleeps, and otherwise it spins.
 
 #include "contest.h"
 
@@ -9,19 +10,26 @@ static ucp_worker_h worker;
 static ucp_mem_h region;
 static ucp_ep_h peers[ENDPOINTS_MAX];
 static ucp_rkey_h keys[ENDPOINTS_MAX];
+static int wake_descriptor = -1;
 static char *own;
 static uint64_t theirs, ball;
 static ucp_request_param_t plain, registered;
 
 static void connect_peers(void) {
   ucp_context_h context;
+  bool blocks = is_set("CONTEST_WAIT", "block");
   ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = UCP_FEATURE_RMA | (is("add") ? UCP_FEATURE_AMO64 : 0)};
+                           .features = UCP_FEATURE_RMA | (is("add") ? UCP_FEATURE_AMO64 : 0) | (blocks ? UCP_FEATURE_WAKEUP : 0)};
   REQUIRE(!ucp_init(&features, NULL, &context));
   ucp_worker_params_t mode = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE, .thread_mode = UCS_THREAD_MODE_SINGLE};
   REQUIRE(!ucp_worker_create(context, &mode, &worker));
+  REQUIRE(!blocks || !ucp_worker_get_efd(worker, &wake_descriptor));
   ucp_mem_map_params_t wish = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
                                .length = span, .flags = UCP_MEM_MAP_ALLOCATE};
+  if (is_set("CONTEST_MEMORY", "own")) {
+    wish.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_ADDRESS;
+    REQUIRE((wish.address = malloc(span)));
+  }
   ucp_mem_attr_t mapped = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
   REQUIRE(!ucp_mem_map(context, &wish, &region) && !ucp_mem_query(region, &mapped));
   own = memset(mapped.address, 0, span);
@@ -50,9 +58,13 @@ static inline void forget(ucs_status_ptr_t request) {
   ucp_request_free(request);
 }
 
+static inline void progress(void) {
+  if (!ucp_worker_progress(worker) && wake_descriptor >= 0 && !ucp_worker_arm(worker)) await_input(wake_descriptor);
+}
+
 static void flush(void) {
   ucs_status_ptr_t request = ucp_worker_flush_nbx(worker, &plain);
-  while (UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS) ucp_worker_progress(worker);
+  while (UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS) progress();
   REQUIRE(!UCS_PTR_IS_PTR(request) || !ucp_request_check_status(request));
   forget(request);
 }
@@ -87,6 +99,10 @@ static void put_round(void) {
   flush();
 }
 
+static void trip_round(void) {
+  for (size_t index = 0; index < count; index++) put(0, index * stride), flush();
+}
+
 static void get_round(void) {
   const ucp_request_param_t *how = size > 8 ? &registered : &plain;
   for (size_t index = 0, at = 0; index < count; index++, at += stride)
@@ -117,8 +133,8 @@ static void fence_round(void) {
 }
 
 static void serve(void) {
-  while (!has_other_spoken())
-    for (int spins = 0; spins < SPINS; spins++) ucp_worker_progress(worker);
+  while (recv(STDIN_FILENO, &(char){0}, 1, MSG_DONTWAIT | MSG_PEEK) < 0)
+    for (int spins = 0; spins < SPINS; spins++) progress();
 }
 
 int main(int argc, char **argv) {
@@ -126,7 +142,7 @@ int main(int argc, char **argv) {
   connect_peers();
   if (leads) {
     flush();
-    measure(is("latency") ? rally : is("get") ? get_round : is("add") ? add_round : is("fence") ? fence_round : put_round, own);
+    measure(is("latency") ? rally : is("trip") ? trip_round : is_get() ? get_round : is("add") ? add_round : is("fence") ? fence_round : put_round, own);
     if (is("latency")) throw(LAST_BALL), flush();
   } else {
     if (is("latency"))

@@ -1,12 +1,10 @@
 //! What the benchmarks share: a worker that is its own peer, on a NIC that moves only when told to.
 
-mod nic;
+pub use tidewire_test_support::stepped_nic::Nic;
 
-pub use nic::Nic;
-
-use nic::preloaded;
 use std::time::Duration;
 use tidewire::{Builder, Driver, EndpointId, Region, RemoteId, Rights, Worker};
+use tidewire_test_support::stepped_nic::preloaded;
 
 /// The length of the region that puts go to.
 pub const TARGET_BYTES: usize = 4096;

@@ -14,6 +14,10 @@ pub const LANES_PER_ENDPOINT_MAX: u16 = u64::BITS as u16;
 pub const VERSION_MIN: u8 = 1;
 /// The newest protocol version. It adds rendezvous, and the completion header's flags.
 pub const VERSION_MAX: u8 = 2;
+/// About the most that one turn of progress has the CPU copy, for each of receiving, answering and posting.
+pub const TURN_BYTES: u64 = 1 << 20;
+/// A lane that is paired anew goes through so many of a side's rails, or all that are paired. Imports keep the keys of each.
+pub(crate) const RAIL_CHOICES_MAX: usize = 8;
 /// The request slots that are kept for flushes.
 pub(crate) const FLUSH_SLOTS: u32 = 2;
 
@@ -33,9 +37,9 @@ pub struct Config {
     pub lanes_per_rail: u16,
     /// The longest slice of a task, and of an operation on an endpoint with several lanes.
     pub slice_bytes_max: u32,
-    /// The quota of each rail: the most bytes of slices that are posted on it, beyond one slice on
-    /// each lane. A lane takes at most half of what it finds, and batches of normal and low priority
-    /// see only a half and a quarter of the quota.
+    /// The quota of each rail: the most bytes of slices that are posted on it, beyond what each lane is
+    /// sure of, which is one slice or an eighth of this. A lane takes at most half of what it finds, and batches of normal and low priority
+    /// see only a half and a quarter of the quota. Long operations have as many again on each lane.
     pub rail_bytes_max: u64,
     /// The most bytes that pending tasks may have in all.
     pub task_bytes_max: u64,
@@ -46,6 +50,12 @@ pub struct Config {
     pub failover: bool,
     /// How often the same work is tried again, for each of its endpoint's lanes.
     pub retries_max: u8,
+    /// Whether peers may send long notifications, whose [parts](crate::Worker::notification_part) the embedder joins.
+    pub joins_notifications: bool,
+    /// Whether a peer to which no RDMA lane comes up gets a lane on another fabric, until one does.
+    pub falls_back: bool,
+    /// Whether device memory may be registered after peers have connected, so that they get lanes near every device.
+    pub expects_devices: bool,
 }
 
 impl Config {
@@ -62,7 +72,16 @@ impl Config {
             timeout_us: 10_000_000,
             failover: true,
             retries_max: 4,
+            joins_notifications: false,
+            falls_back: true,
+            expects_devices: false,
         }
+    }
+
+    /// The longest piece of an operation on an endpoint with one lane. The quota holds several, so that
+    /// the lane never drains between them.
+    pub(crate) fn piece_bytes_max(&self) -> u32 {
+        u32::try_from(self.rail_bytes_max / 4).unwrap_or(u32::MAX).max(self.slice_bytes_max)
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
@@ -85,6 +104,9 @@ impl Config {
 }
 
 /// The sizes of a worker's tables.
+///
+/// Tables that [grow](crate::Arena::supply) take their room as it is needed. The pending work of one endpoint then
+/// does not count against another's `requests`, `batches` and `tasks`, so a peer that stalls takes nothing from the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -111,24 +133,24 @@ pub struct Limits {
     /// Their tasks: at most 1,048,575.
     pub tasks: usize,
     /// Slices that are under way, of which an endpoint takes at most half of those that it finds
-    /// free. At least 1, if there are batches, and at most 1,048,575.
+    /// free. At least 1, if there are batches, and at most 2³⁰.
     pub slices: usize,
 }
 
 impl Limits {
-    /// Sizes that suit a host.
+    /// Sizes that suit a host, whose tables grow.
     pub const DEFAULT: Self = Self {
         requests: 4096,
-        endpoints: 256,
-        lanes: 256,
-        regions: 1024,
-        remotes: 4096,
+        endpoints: 4096,
+        lanes: 65_535,
+        regions: 65_000,
+        remotes: 1_048_575,
         lane_depth: 128,
         window: 256,
         notifications: 8,
-        batches: 1024,
-        tasks: 32_768,
-        slices: 1024,
+        batches: 4096,
+        tasks: 1_048_575,
+        slices: 1 << 30,
     };
 
     /// Each batch has a request slot of its own.
@@ -150,7 +172,7 @@ impl Limits {
             "batches and slices need the feature `batches` of tidewire-core",
         )?;
         require(self.tasks <= slots_max, "a worker has at most 1,048,575 tasks")?;
-        require(self.slices <= slots_max, "a worker has at most 1,048,575 slices")?;
+        require(self.slices <= 1 << 30, "a worker has at most 2^30 slices")?;
         require(
             self.batches == 0 || self.slices > 0,
             "a worker with batches has at least 1 slice",

@@ -15,10 +15,22 @@ pub struct Traffic {
     pub bytes: u64,
     /// Lanes that were replaced after a fault of the transport.
     pub failovers: u64,
+    /// The pieces of peers' puts, gets and atomics that this side's CPU has served. It does not see those that a
+    /// NIC or a mapping serves.
+    pub served_operations: u64,
+    /// Their bytes.
+    pub served_bytes: u64,
 }
 
 impl Traffic {
-    pub(crate) const NONE: Self = Self { operations: 0, bytes: 0, retries: 0, failovers: 0 };
+    pub(crate) const NONE: Self = Self {
+        operations: 0,
+        bytes: 0,
+        retries: 0,
+        failovers: 0,
+        served_operations: 0,
+        served_bytes: 0,
+    };
 
     #[inline(always)]
     pub(crate) const fn count(&mut self, operations: u64, bytes: u64) {
@@ -26,12 +38,21 @@ impl Traffic {
         self.bytes = self.bytes.wrapping_add(bytes);
     }
 
-    pub(crate) const fn plus(self, other: Self) -> Self {
+    pub(crate) const fn count_served(&mut self, bytes: u32) {
+        self.served_operations = self.served_operations.wrapping_add(1);
+        self.served_bytes = self.served_bytes.wrapping_add(bytes as u64);
+    }
+
+    /// The sums of two.
+    #[must_use]
+    pub const fn plus(self, other: Self) -> Self {
         Self {
             operations: self.operations.wrapping_add(other.operations),
             bytes: self.bytes.wrapping_add(other.bytes),
             retries: self.retries + other.retries,
             failovers: self.failovers + other.failovers,
+            served_operations: self.served_operations.wrapping_add(other.served_operations),
+            served_bytes: self.served_bytes.wrapping_add(other.served_bytes),
         }
     }
 }
@@ -41,7 +62,7 @@ impl Traffic {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct EndpointCounters {
-    /// That of its lanes.
+    /// The traffic of the endpoint's lanes.
     pub traffic: Traffic,
     /// Operations and tasks that a cancel or a deadline found pending.
     pub cancellations: u64,
@@ -61,17 +82,19 @@ impl EndpointCounters {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct RailCounters {
-    /// That of its lanes, past and present.
+    /// The traffic of the rail's lanes, past and present.
     pub traffic: Traffic,
     /// The bytes of the slices that are posted on it, which count against its quota.
     pub posted_bytes: u64,
-    /// The most that those have been.
+    /// The most bytes of slices that have been posted on the rail at once.
     pub posted_bytes_peak: u64,
+    /// The lanes that it has now.
+    pub lanes: u16,
 }
 
 impl RailCounters {
     pub(crate) const NONE: Self =
-        Self { traffic: Traffic::NONE, posted_bytes: 0, posted_bytes_peak: 0 };
+        Self { traffic: Traffic::NONE, posted_bytes: 0, posted_bytes_peak: 0, lanes: 0 };
 
     pub(crate) fn charge(&mut self, bytes: u64) {
         self.posted_bytes += bytes;

@@ -12,7 +12,7 @@ pub enum Error {
     #[error("{0}")]
     Full(Resource),
     /// The batch needs more of something than the worker has in all.
-    #[error("the batch can never fit: it needs {needed} {}, and the limit is {limit}", resource.unit())]
+    #[error("the batch can never fit: it needs {needed} {}, and {} is {limit}", resource.unit(), resource.limit())]
     NeverFits {
         /// What it needs too much of.
         resource: Resource,
@@ -64,8 +64,8 @@ pub enum Error {
         "the {0} is device memory, which needs a NIC or copy hooks: give it hooks, or pin both regions and connect again if the endpoint is older than it"
     )]
     NeedsNic(Object),
-    /// The notification is longer than [`NOTIFICATION_BYTES_MAX`](crate::NOTIFICATION_BYTES_MAX).
-    #[error("a notification holds at most 1024 bytes, not {length}")]
+    /// The notification is longer than the peer takes.
+    #[error("a notification holds at most 1 MiB, or 1,024 bytes to or from firmware, not {length}")]
     NotificationTooLong {
         /// Its length.
         length: usize,
@@ -105,38 +105,60 @@ pub(crate) const fn require(condition: bool, rule: &'static str) -> Result<(), E
 #[non_exhaustive]
 pub enum Resource {
     /// Request slots.
-    #[error("every request slot is in use: make progress and take completions, then try again")]
+    #[error(
+        "every request slot is in use: make progress and take completions, or raise the limit `requests`"
+    )]
     Requests,
     /// The peer's room for notifications from this endpoint.
     #[error("the peer has no room for another notification: make progress until it has read one")]
     Notifications,
     /// Endpoint slots.
-    #[error("every endpoint slot is in use: close one, read its notifications, or raise the limit")]
+    #[error("every endpoint slot is in use: close one, or raise the limit `endpoints`")]
     Endpoints,
     /// Lane slots.
-    #[error("every lane is in use: close an endpoint, or raise the limit")]
+    #[error("every lane is in use: close an endpoint, or raise the limit `lanes`")]
     Lanes,
     /// Region slots.
-    #[error("every region slot is in use: deregister one, or raise the limit")]
+    #[error("every region slot is in use: deregister one, or raise the limit `regions`")]
     Regions,
     /// Slots for peers' regions.
-    #[error("every slot for a remote region is in use: release one, or raise the limit")]
+    #[error("every slot for a remote region is in use: release one, or raise the limit `remotes`")]
     Remotes,
     /// Batch slots.
-    #[error("every batch slot is in use: free a batch that has ended, then try again")]
+    #[error(
+        "every batch slot is in use: let a batch end and free it, or raise the limit `batches`"
+    )]
     Batches,
     /// Task slots.
-    #[error("too few task slots are free: free a batch that has ended, then try again")]
+    #[error("too few task slots are free: let a batch end and free it, or raise the limit `tasks`")]
     Tasks,
     /// Slots for block lists.
     #[error("too many block lists are pending: make progress until one has ended")]
     BlockLists,
     /// The bytes that pending tasks may have.
-    #[error("too many bytes are pending in tasks: make progress until some have ended")]
+    #[error(
+        "too many bytes are pending in tasks: make progress until some have ended, or raise `task_bytes_max`"
+    )]
     TaskBytes,
+    /// The memory that a table needs to grow.
+    #[error("the system has no memory left for more of the worker's tables")]
+    Memory,
 }
 
 impl Resource {
+    /// This one if its table has no `room` left, and else the memory for that.
+    pub(crate) const fn or_memory(self, room: u32) -> Error {
+        Error::Full(if crate::HAS_GROWTH && room > 0 { Self::Memory } else { self })
+    }
+
+    const fn limit(self) -> &'static str {
+        match self {
+            Self::TaskBytes => "`task_bytes_max`",
+            Self::Tasks => "the limit `tasks`",
+            _ => "the limit",
+        }
+    }
+
     const fn unit(self) -> &'static str {
         match self {
             Self::TaskBytes => "bytes",

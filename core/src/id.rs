@@ -4,8 +4,7 @@
 //! [`Error::Stale`](crate::Error::Stale), and so is one from another worker, since generations start at
 //! the worker's id.
 
-use crate::Limits;
-use crate::collections::Handle;
+use crate::collections::{Handle, Pool};
 
 macro_rules! ids {
     ($($(#[$meta:meta])* $name:ident;)*) => {$(
@@ -50,13 +49,11 @@ ids! {
 }
 
 impl RequestId {
-    /// One that no request has, to fill an array with.
+    /// An id that no request has, to fill an array with.
     pub const NONE: Self = Self(Handle(u64::MAX));
 
-    /// How many [slots](Self::slot) a worker with these limits has for requests.
-    pub const fn slots(limits: &Limits) -> usize {
-        limits.request_slots()
-    }
+    /// The [slots](Self::slot) of all requests and batches are below this, and no request has that of a batch.
+    pub const SLOTS: usize = Pool::<()>::SLOTS_MAX;
 }
 
 /// Tells workers apart, and a restarted worker from its earlier self. Choose it at random.

@@ -1,12 +1,12 @@
 //! The memory seam: how the core reaches the bytes of a region without dereferencing them.
 
+use crate::staging::Staging;
 use core::sync::atomic::AtomicU8;
-use core::sync::atomic::Ordering::Relaxed;
 
 /// The CPU's access to one region.
 ///
 /// Offsets count from the start of the region. A peer may write the bytes at any time, so every
-/// method takes `&self` and none lends them out. An implementation answers an access that is out of
+/// method takes `&self` and none lends them as plain bytes. An implementation answers an access that is out of
 /// bounds, or that the CPU cannot make, with [`Fault`].
 pub trait Memory {
     /// Copies bytes out of the region.
@@ -15,14 +15,30 @@ pub trait Memory {
     /// Copies bytes into the region.
     fn write(&self, offset: u64, from: &[u8]) -> Result<(), Fault>;
 
-    /// Like [`write`](Self::write), from bytes that another process may change meanwhile. The
-    /// default declines, and a driver that holds such bytes then takes a private copy first.
-    fn write_shared(&self, _offset: u64, _from: SharedBytes<'_>) -> Option<Result<(), Fault>> {
+    /// All of its bytes, if the CPU can address them, so that a driver or the kernel can copy them in place.
+    /// Nothing is stored there unless the region is writable. Without them, drivers use `read` and `write`.
+    fn cells(&self) -> Option<&[AtomicU8]> {
         None
     }
 
     /// Applies `atomic` to the native-endian word at `offset`, and returns the word's old value.
     fn apply(&self, offset: u64, atomic: Atomic) -> Result<u64, Fault>;
+
+    /// Whether its copies end late, so that transfers go through [`staging`](Self::staging) and never wait for them.
+    /// Register it with [`Traits::STAGED`](crate::Traits::STAGED). This takes the feature `staging`.
+    #[inline(always)]
+    fn is_staged(&self) -> bool {
+        false
+    }
+
+    /// What serves the regions that [are](Self::is_staged), if there can be any.
+    #[inline(always)]
+    fn staging<'s>() -> Option<&'s dyn Staging<Self>>
+    where
+        Self: Sized + 's,
+    {
+        None
+    }
 
     /// Copies `length` bytes into another region. Override it to save the copy through the stack.
     fn copy_to(
@@ -42,31 +58,21 @@ pub trait Memory {
     }
 }
 
-/// Bytes that another process may change at any time. They can only be read, since a store to them
-/// may fault.
-#[derive(Clone, Copy)]
-pub struct SharedBytes<'a>(&'a [AtomicU8]);
+/// The `length` bytes at `offset` of a region, if it has [cells](Memory::cells).
+pub fn cells_at(
+    memory: &impl Memory,
+    offset: u64,
+    length: usize,
+) -> Result<Option<&[AtomicU8]>, Fault> {
+    let Some(cells) = memory.cells() else { return Ok(None) };
+    let rest = usize::try_from(offset).ok().and_then(|offset| cells.get(offset..));
+    rest.and_then(|rest| rest.get(..length)).map(Some).ok_or(Fault)
+}
 
-impl<'a> SharedBytes<'a> {
-    /// Gives no more than relaxed loads of `bytes`, which read-only memory allows.
-    pub const fn new(bytes: &'a [AtomicU8]) -> Self {
-        Self(bytes)
-    }
-
-    /// How many there are.
-    pub const fn length(self) -> usize {
-        self.0.len()
-    }
-
-    /// The first, for a copy that tolerates concurrent writes.
-    pub const fn as_ptr(self) -> *const u8 {
-        self.0.as_ptr().cast()
-    }
-
-    /// A copy, if there are exactly `N`.
-    pub fn to_array<const N: usize>(self) -> Option<[u8; N]> {
-        Some(<&[AtomicU8; N]>::try_from(self.0).ok()?.each_ref().map(|byte| byte.load(Relaxed)))
-    }
+/// Whether two runs of cells share any.
+pub fn overlap(one: &[AtomicU8], other: &[AtomicU8]) -> bool {
+    let (one, other) = (one.as_ptr_range(), other.as_ptr_range());
+    one.start < other.end && other.start < one.end
 }
 
 /// The CPU could not make an access to a region.

@@ -5,8 +5,11 @@ use crate::error::{Failure, Reason};
 use crate::id::{EndpointId, RegionId, RemoteId, RequestId, WorkerId};
 use crate::memory::Atomic;
 
-/// The longest notification, in bytes.
+/// The longest notification that travels whole, in bytes.
 pub const NOTIFICATION_BYTES_MAX: usize = 1024;
+/// The longest one that travels in parts, to a peer that [joins](crate::Config::joins_notifications) them. Sending it
+/// takes the feature `batches`, and room for its text: 1 KiB for each batch slot, unless the tables grow.
+pub const LONG_NOTIFICATION_BYTES_MAX: usize = 1 << 20;
 
 /// A range of a local region. It is checked when it is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +100,24 @@ pub struct Notification<'a> {
     pub bytes: &'a [u8],
 }
 
+/// Some or all of a peer's notification.
+///
+/// An endpoint's parts come in order. One at offset 0 begins a notification. If the one before is not whole by then,
+/// or by the endpoint's end, it has failed or was cancelled, and must be dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct NotificationPart<'a> {
+    /// The endpoint on which it came.
+    pub endpoint: EndpointId,
+    /// Where it lies in the notification.
+    pub offset: usize,
+    /// The length of the whole notification.
+    pub total_bytes: usize,
+    /// What it says.
+    pub bytes: &'a [u8],
+}
+
 /// News of peers and lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -137,6 +158,11 @@ pub enum Event {
         /// The device's own code for it, or 0.
         vendor_code: u8,
     },
+    /// An endpoint's work takes other rails from now on.
+    Rerouted {
+        /// The endpoint.
+        endpoint: EndpointId,
+    },
     /// Events were not taken in time, and the oldest were dropped.
     Missed {
         /// How many.
@@ -153,12 +179,22 @@ pub struct EndpointInfo {
     pub connected: bool,
     /// The agreed protocol version, or 0 before there is one.
     pub version: u8,
-    /// The number of its lanes.
+    /// The number of the lanes that its work may take.
     pub lanes: u16,
     /// How many of them carry work now.
     pub lanes_live: u16,
     /// The local rail of its first lane.
     pub rail: u16,
+    /// The local rails of all its lanes, with bit 0 for rail 0.
+    pub rails: u32,
+    /// Whether it is on another fabric because no RDMA lane has come up yet.
+    pub awaits_rdma: bool,
+    /// Why the probe of a new lane has last failed, if one has.
+    pub probe_failure: Option<Cause>,
+    /// Whether any of this side's work for it has not ended.
+    pub has_work: bool,
+    /// Why it ends, once it has begun to.
+    pub ending: Option<Reason>,
     /// How many pings the peer has answered.
     pub pongs: u64,
     /// Whether it has imported a region that it reaches in messages, for want of

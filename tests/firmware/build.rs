@@ -11,5 +11,7 @@ fn main() {
         println!("cargo::rustc-link-arg-bins=-T{script}.x");
     }
     // `inspect stack` reads who calls whom from the relocations.
-    println!("cargo::rustc-link-arg-bin=footprint=--emit-relocs");
+    for image in ["footprint", "footprint_puts"] {
+        println!("cargo::rustc-link-arg-bin={image}=--emit-relocs");
+    }
 }

@@ -34,6 +34,19 @@ need_packages() {
   } 9>"$cache/apt.lock" >>"$cache/apt.log" 2>&1 || skip "could not install ${missing[*]}: see $cache/apt.log"
 }
 
+# need_unpacked PACKAGE: prints the folder that has a Debian package's files. Installing it would start its server.
+need_unpacked() (
+  local folder=$cache/unpacked/$1 sudo=()
+  ((EUID == 0)) || sudo=(sudo)
+  if [[ ! -e $folder/.complete ]]; then
+    mkdir -p "$folder" && cd "$folder" || return 1
+    {
+      flock 9 && "${sudo[@]}" apt-get update -qq && apt-get download -qq "$1" && dpkg-deb -x "$1"_*.deb . && touch .complete
+    } 9>"$cache/apt.lock" >>"$cache/apt.log" 2>&1 || return 1
+  fi
+  printf '%s\n' "$folder"
+)
+
 # need_conda NAME SPEC...: prints the prefix of a conda-forge environment, or fails and says why.
 need_conda() (
   local prefix=$cache/conda/$1
@@ -49,6 +62,13 @@ need_conda() (
   fi
   printf '%s\n' "$prefix"
 )
+
+# isolated COMMAND...: runs it in a network that has only loopback, since outside programs listen on every interface.
+isolated() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(--map-root-user)
+  unshare --net "${as_root[@]}" sh -c 'ip link set lo up && exec "$@"' - "$@"
+}
 
 # built_matching PATTERN CARGO_ARGUMENT...: runs cargo and prints the path of the last program whose
 # description matches.
@@ -72,7 +92,7 @@ command_binary() { built_matching '"kind":\["bin"\]' build "${checked[@]}" --bin
 expect_bench_rows() {
   local rows good
   rows=$(cat)
-  good=$(grep -c "{\"driver\":\"$2\",.*\"allocations\":0,\"verified\":true}" <<<"$rows") || true
+  good=$(grep -c "{\"driver\":\"$2\",.*\"allocations\":0,\"verified\":true}\s*$" <<<"$rows") || true
   ((good == $1)) || { printf '%s\n' "$rows" "expected $1 good rows from $2, and got $good" >&2 && return 1; }
   say "tidewire bench: $good measurements on $2, all verified, with no allocation"
 }

@@ -17,13 +17,6 @@ need_mpi() {
   esac
 }
 
-# Launchers listen on every interface, so a job gets a network that has only loopback.
-isolated() {
-  local as_root=()
-  ((EUID == 0)) || as_root=(--map-root-user)
-  unshare --net "${as_root[@]}" sh -c 'ip link set lo up && exec "$@"' - "$@"
-}
-
 # mpi_job RANKS PROGRAM...: runs it under the MPI that need_mpi has last named.
 mpi_job() {
   local options=(-launcher fork -hosts 127.0.0.1)

@@ -25,6 +25,24 @@ print(*tomllib.load(sys.stdin.buffer)["dependency-groups"]["test"], sep="\n")' <
   say "$(python --version), ${tools//$'\n'/ }"
 }
 
+# need_site NAME PIP_ARGUMENT...: prints a folder for PYTHONPATH that has those packages, or fails.
+need_site() (
+  local folder=$cache/sites/$1
+  shift
+  exec 9>"$cache/sites.lock"
+  flock 9
+  if [[ $(cat "$folder/.packages" 2>/dev/null) != "$*" ]]; then
+    say "installing $* from PyPI"
+    rm -rf "$folder"
+    pip install -q --root-user-action ignore --target "$folder" "$@" >&2 || return 1
+    printf '%s\n' "$*" >"$folder/.packages"
+  fi
+  printf '%s\n' "$folder"
+)
+
+# need_nixl VERSION: the same for a wheel of NIXL. Its bindings need only NumPy.
+need_nixl() { need_site "nixl-$1" --no-deps "nixl-cu12==$1"; }
+
 # need_pytorch: prints the path of a Python that has PyTorch for the CPU, or fails and says why.
 # PyPI's build of it cannot be imported without gigabytes of CUDA libraries.
 need_pytorch() {

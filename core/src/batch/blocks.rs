@@ -1,6 +1,6 @@
 //! A block list, expanded as its slices are cut.
 
-use super::task::{Chain, Job, Jobs};
+use super::task::{TaskChain, TaskSlot, TaskSlots};
 use super::{BlockList, Blocks};
 use crate::collections::{Slot, SlotIndex};
 use crate::error::{Error, Object, require};
@@ -12,7 +12,7 @@ const ID_BYTES: usize = size_of::<u32>();
 
 /// Where one side's blocks are in each region.
 #[derive(Clone, Copy, Debug)]
-struct Side {
+struct BlockLayout {
     stride_bytes: u64,
     /// The region that holds the ids, and where they start in it.
     ids: Option<(RegionIndex, u64)>,
@@ -20,7 +20,7 @@ struct Side {
     id_max: u32,
 }
 
-impl Side {
+impl BlockLayout {
     const NONE: Self = Self { stride_bytes: 0, ids: None, id_max: 0 };
 
     fn new<M: Memory>(regions: &Regions<M>, blocks: Blocks, count: u32) -> Result<Self, Error> {
@@ -75,28 +75,34 @@ impl Position {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pattern {
+pub(crate) struct BlockPattern {
     /// For each pair of regions, an extent that starts at block 0 on both sides.
-    pub(super) pairs: Chain,
+    pub(super) pairs: TaskChain,
     block_bytes: u64,
     count: u32,
-    sides: [Side; 2],
+    sides: [BlockLayout; 2],
     /// The next byte to cut.
     pub(super) next: Position,
 }
 
-impl Pattern {
+impl BlockPattern {
     pub const fn slot() -> Slot<Self> {
-        Slot::new(Self::of(0, 0, [Side::NONE; 2]))
+        Slot::new(Self::of(0, 0, [BlockLayout::NONE; 2]))
     }
 
-    const fn of(block_bytes: u64, count: u32, sides: [Side; 2]) -> Self {
-        Self { pairs: Chain::EMPTY, block_bytes, count, sides, next: Position::at(TaskIndex(0)) }
+    const fn of(block_bytes: u64, count: u32, sides: [BlockLayout; 2]) -> Self {
+        Self {
+            pairs: TaskChain::EMPTY,
+            block_bytes,
+            count,
+            sides,
+            next: Position::at(TaskIndex(0)),
+        }
     }
 
     /// Checks the list's ids. It has no pairs yet.
     pub fn new<M: Memory>(regions: &Regions<M>, list: &BlockList) -> Result<Self, Error> {
-        let side = |blocks| Side::new(regions, blocks, list.count);
+        let side = |blocks| BlockLayout::new(regions, blocks, list.count);
         Ok(Self::of(list.block_bytes, list.count, [side(list.local)?, side(list.remote)?]))
     }
 
@@ -123,7 +129,8 @@ impl Pattern {
         distance: i64,
         is_one_pair: bool,
     ) -> bool {
-        const WINDOW: i64 = 1 << 14;
+        // Firmware has little stack.
+        const WINDOW: i64 = if cfg!(target_os = "none") { 1 << 11 } else { 1 << 14 };
         let offset =
             |side: usize, block| self.sides[side].offset(regions, block).ok().map(|at| at as i64);
         let (stride, length) = (self.sides[0].stride_bytes.max(1) as i64, self.block_bytes as i64);
@@ -164,7 +171,7 @@ impl Pattern {
     pub(super) fn block<M: Memory>(
         &self,
         regions: &Regions<M>,
-        jobs: &Jobs,
+        jobs: &TaskSlots,
         position: Position,
     ) -> Result<Extent, Fault> {
         let ([local, remote], base) = (&self.sides, jobs[position.pair].extent);
@@ -177,9 +184,9 @@ impl Pattern {
         Ok(block.after(position.cut_bytes))
     }
 
-    /// The position after some or all of that.
+    /// The position after `bytes` more of the block at `position` have been cut.
     #[inline(always)]
-    pub(super) fn after(&self, jobs: &[Job], position: Position, bytes: u64) -> Position {
+    pub(super) fn after(&self, jobs: &[TaskSlot], position: Position, bytes: u64) -> Position {
         let Position { pair, block, cut_bytes } = position;
         if cut_bytes + bytes < self.block_bytes {
             Position { pair, block, cut_bytes: cut_bytes + bytes }
@@ -192,7 +199,7 @@ impl Pattern {
 
     /// Moves the next byte to cut on by so many.
     #[inline(never)]
-    pub(super) fn advance(&mut self, jobs: &[Job], mut bytes: u64) {
+    pub(super) fn advance(&mut self, jobs: &[TaskSlot], mut bytes: u64) {
         while bytes > 0 {
             let step = bytes.min(self.block_bytes - self.next.cut_bytes);
             (self.next, bytes) = (self.after(jobs, self.next, step), bytes - step);

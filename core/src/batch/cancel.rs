@@ -1,4 +1,4 @@
-//! Cancelling tasks, and deadlines: what is not posted is dropped, what is posted drains, and nothing
+//! Cancelling tasks: what is not posted is dropped, what is posted drains, and nothing
 //! is tried again.
 
 use super::Scheduler;
@@ -19,7 +19,6 @@ impl Scheduler<'_, '_> {
 
     /// Stops every task of a pending batch, and its notification.
     pub fn cancel<D, M>(&mut self, peer: &mut Peer<D, M>, index: BatchIndex, how: Failure) {
-        self.batches.forget_deadline(index);
         let batch = &mut self.batches.pool[index];
         if batch.stop.is_some() {
             return;

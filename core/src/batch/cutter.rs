@@ -2,14 +2,14 @@
 //! accepted it.
 
 use super::record::Mark;
-use super::task::{Job, State};
-use super::{Batch, Batches, Pattern};
+use super::task::{State, TaskSlot};
+use super::{Batch, Batches, BlockPattern};
 use crate::collections::{Pool, SlotIndex};
 use crate::driver::Transfer;
 use crate::index::{BatchIndex, PatternIndex, TaskIndex};
 use crate::lane::{Owner, Tasks};
 use crate::memory::Memory;
-use crate::region::{Bounds, Path, Route};
+use crate::region::{Bounds, Route, RouteKey};
 use core::mem::take;
 
 /// The most tasks or blocks that share one slice.
@@ -21,13 +21,13 @@ pub(super) struct Cutter<'c> {
     slices: &'c mut [Transfer],
     count: usize,
     bytes: u64,
-    /// The most that they may have together, unless there is just one and it `is_first` of its round.
+    /// The most bytes that the slices may have together. A single slice may have more if it `is_first` of its round.
     bytes_max: u64,
     is_first: bool,
     longest: u64,
     /// Where the last slice ends in the remote region, if another range may join it.
     end: Option<u64>,
-    /// How many ranges share that.
+    /// How many ranges share the last slice.
     shares: u16,
     merges: bool,
 }
@@ -80,10 +80,10 @@ impl<'c> Cutter<'c> {
     #[inline(always)]
     fn add_apart<'j>(
         &mut self,
-        jobs: &'j [Job],
-        mut last: &'j Job,
+        jobs: &'j [TaskSlot],
+        mut last: &'j TaskSlot,
         count_max: u32,
-    ) -> (u32, &'j Job) {
+    ) -> (u32, &'j TaskSlot) {
         let room_bytes = self.bytes_max.saturating_sub(self.bytes).min(self.longest);
         let places = &mut self.slices[self.count..];
         let (count_max, mut count, mut left_bytes) =
@@ -140,7 +140,7 @@ const fn after(Transfer { local_offset, remote_offset, length }: Transfer, bytes
 impl<'a> Batches<'a> {
     /// The route of a batch's next slice, unless it is all cut, or its next task has stopped.
     #[inline]
-    pub(super) fn next_path(&self, batch: BatchIndex) -> Option<Path> {
+    pub(super) fn next_path(&self, batch: BatchIndex) -> Option<RouteKey> {
         let job =
             Some(&self.jobs[self.pool[batch].next_job()?]).filter(|job| job.wants_slices())?;
         let job = job.pattern.map_or(job, |pattern| &self.jobs[self.patterns[pattern].next.pair]);
@@ -224,11 +224,11 @@ impl<'a> Batches<'a> {
         batch: BatchIndex,
         route: &Route<M>,
         units: u16,
-    ) -> Taker<'_, 'a> {
+    ) -> BatchCursor<'_, 'a> {
         let batch = &mut self.pool[batch];
         let gain = if route.needs_probe() { State::DIRTY } else { State::empty() };
         let (next, cut_bytes, passed) = (batch.next, batch.cut_bytes, State::empty());
-        Taker {
+        BatchCursor {
             batch,
             jobs: self.jobs.slots(),
             patterns: &mut self.patterns,
@@ -242,10 +242,10 @@ impl<'a> Batches<'a> {
 }
 
 /// The place that a batch has been cut up to, while its slices are taken.
-pub(super) struct Taker<'t, 'a> {
+pub(super) struct BatchCursor<'t, 'a> {
     batch: &'t mut Batch,
-    jobs: &'t mut [Job],
-    patterns: &'t mut Pool<'a, Pattern, PatternIndex>,
+    jobs: &'t mut [TaskSlot],
+    patterns: &'t mut Pool<'a, BlockPattern, PatternIndex>,
     next: Mark,
     cut_bytes: u64,
     units: u16,
@@ -254,7 +254,7 @@ pub(super) struct Taker<'t, 'a> {
     passed: State,
 }
 
-impl Taker<'_, '_> {
+impl BatchCursor<'_, '_> {
     /// Takes the next slice, and says whose unit it is.
     #[inline(always)]
     pub fn take(&mut self, bytes: u64) -> Owner {

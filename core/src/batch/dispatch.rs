@@ -4,18 +4,18 @@
 //! finds most of a batch still in the admission queue.
 
 use super::cutter::Cutter;
-use super::record::Stage;
+use super::record::BatchState;
 use super::task::State;
-use super::{Scheduler, Turns, spread};
+use super::{BatchQueues, Scheduler, spread};
 use crate::collections::{SlotIndex, ones};
 use crate::driver::{Driver, Refusal, Taken, Transfer};
 use crate::emulation::Emulation;
-use crate::endpoint::{Peer, Scope};
+use crate::endpoint::{Peer, ProbeScope, loss};
 use crate::error::Failure;
 use crate::index::{BatchIndex, RequestIndex};
 use crate::lane::{Lane, Owner, Unit};
 use crate::memory::Memory;
-use crate::region::{Extent, Method, Path, Way};
+use crate::region::{Binding, Extent, Method, RouteKey};
 
 /// The most slices that a driver gets in one call. They are cut onto the stack, of which firmware has little.
 const SLICES_PER_CALL: usize = if cfg!(target_os = "none") { 4 } else { 32 };
@@ -50,7 +50,7 @@ impl Scheduler<'_, '_> {
     /// A batch's anchor has passed its fence.
     pub fn begin<D, M>(&mut self, peer: &mut Peer<D, M>, anchor: RequestIndex) {
         let index = BatchIndex::new(anchor.number());
-        self.batches.pool[index].enter(Stage::Queued);
+        self.batches.pool[index].enter(BatchState::Queued);
         self.batches.pool[index].retirements = peer.endpoint.retirements();
         self.queue(peer.lanes, index, None);
         self.review(peer, index);
@@ -61,7 +61,7 @@ impl Scheduler<'_, '_> {
         batches.pool[index].home = home;
         schedule.queued += 1;
         schedule.backlogged |= home.map_or(0, |ordinal| 1 << ordinal);
-        let turns = turns(batches.turns, &mut schedule.turns, lanes, home);
+        let turns = turns(&mut batches.turns, &mut schedule.turns, lanes, home);
         if turns.is_empty() {
             turns.due = schedule.clock;
         }
@@ -71,7 +71,7 @@ impl Scheduler<'_, '_> {
     pub(super) fn unqueue(&mut self, lanes: &[Lane], index: BatchIndex) {
         let Self { batches, schedule } = self;
         let home = batches.pool[index].home;
-        let turns = turns(batches.turns, &mut schedule.turns, lanes, home);
+        let turns = turns(&mut batches.turns, &mut schedule.turns, lanes, home);
         turns.remove(&mut batches.pool, index);
         if let Some(ordinal) = home.filter(|_| turns.is_empty()) {
             schedule.backlogged &= !(1 << ordinal);
@@ -81,17 +81,17 @@ impl Scheduler<'_, '_> {
 }
 
 fn turns<'t>(
-    own: &'t mut [Turns],
-    shared: &'t mut Turns,
+    own: &'t mut [BatchQueues],
+    shared: &'t mut BatchQueues,
     lanes: &[Lane],
     home: Option<u8>,
-) -> &'t mut Turns {
+) -> &'t mut BatchQueues {
     home.map_or(shared, |ordinal| &mut own[lanes[usize::from(ordinal)].id().index()])
 }
 
 /// Posting.
 impl Scheduler<'_, '_> {
-    /// Posts the probes of seals, and numbers a notification. Returns whether anything moved.
+    /// Posts the probes of seals, and hands over a notification. Returns whether anything moved.
     #[inline(never)]
     pub fn post_endings<M>(&mut self, peer: &mut Peer<impl Driver<M>, M>) -> bool {
         let (mut moved, mut next) = (false, self.schedule.sealing.first());
@@ -106,7 +106,7 @@ impl Scheduler<'_, '_> {
         let batch = &mut self.batches.pool[index];
         let (marker, scope) = (
             Unit::marker(Owner::Seal(index), batch.stamp),
-            Scope::Native(batch.lanes, batch.retirements),
+            ProbeScope::Native(batch.lanes, batch.retirements),
         );
         let Some(seal) = &mut batch.seal else { return false };
         let (units, is_done) = peer.post_probes(&mut seal.probes, scope, &marker);
@@ -119,41 +119,41 @@ impl Scheduler<'_, '_> {
     }
 
     fn announce<M>(&mut self, peer: &mut Peer<impl Driver<M>, M>, index: BatchIndex) -> bool {
-        let text = self.batches.notes[index.place()].text().unwrap_or_default();
-        let is_numbered = peer.announce(RequestIndex(index.number()), text);
-        if is_numbered {
+        let is_next =
+            peer.announce(RequestIndex(index.number()), &mut self.batches.pool[index].note);
+        if is_next {
             self.schedule.announcing.pop(&mut self.batches.pool);
             let batch = &mut self.batches.pool[index];
             self.schedule.remove_note(batch.stamp.epoch);
-            batch.has_note = false;
-            batch.enter(Stage::Notifying);
+            batch.enter(BatchState::Notifying);
         }
-        is_numbered
+        is_next
     }
 
-    /// Posts a round of slices from the first queue that is due and can. Returns whether anything moved.
+    /// Posts a round of slices from the first queue that is due and can. Returns their bytes, if anything
+    /// moved.
     #[inline(never)]
     pub fn post_slices<M: Memory>(
         &mut self,
         peer: &mut Peer<impl Driver<M>, M>,
         emulation: &mut Emulation,
-    ) -> bool {
+    ) -> Option<u64> {
         let (mut lanes, mut shared) = (self.schedule.backlogged, Some(None));
         while lanes != 0 {
             let homes = ones(lanes).map(|ordinal| Some(ordinal as u8)).chain(shared);
             let due = |&home: &_| {
-                turns(self.batches.turns, &mut self.schedule.turns, peer.lanes, home).due
+                turns(&mut self.batches.turns, &mut self.schedule.turns, peer.lanes, home).due
             };
             let home = homes.min_by_key(due).flatten();
-            if self.take_turn(peer, emulation, home) {
-                return true;
+            if let Some(bytes) = self.take_turn(peer, emulation, home) {
+                return Some(bytes);
             }
             match home {
                 Some(ordinal) => lanes &= !(1 << ordinal),
                 None => shared = None,
             }
         }
-        shared.is_some() && self.take_turn(peer, emulation, None)
+        self.take_turn(peer, emulation, shared?)
     }
 
     fn take_turn<M: Memory>(
@@ -161,24 +161,29 @@ impl Scheduler<'_, '_> {
         peer: &mut Peer<impl Driver<M>, M>,
         emulation: &mut Emulation,
         home: Option<u8>,
-    ) -> bool {
-        let turns = *turns(self.batches.turns, &mut self.schedule.turns, peer.lanes, home);
-        let Some((urgent, index)) = turns.fronts().next().zip(turns.next()) else { return false };
+    ) -> Option<u64> {
+        let turns = *turns(&mut self.batches.turns, &mut self.schedule.turns, peer.lanes, home);
+        let (urgent, index) = turns.fronts().next().zip(turns.next())?;
         if ones(peer.endpoint.live()).all(|ordinal| peer.lanes[ordinal].posted.is_full()) {
-            return false;
+            return None;
         }
-        let Some(path) = self.batches.next_path(index) else { return false };
+        let path = self.batches.next_path(index)?;
         if peer.home_lane(path) != home {
             self.unqueue(peer.lanes, index);
             self.queue(peer.lanes, index, peer.home_lane(path));
-            return true;
+            return Some(0);
         }
         // An endpoint that stalls leaves half of the slices that it found. The quota is that of the most
         // urgent batch, or else the turn of another might never come.
         let free = self.batches.slices_max - self.batches.slices;
         let slices = free.saturating_sub(self.schedule.slices).div_ceil(2);
-        let suited = peer.suited_lanes(peer.endpoint.live(), path);
-        // Likewise, a rail that stalls leaves some of the endpoint's share to the others.
+        let suited = peer.choose_lanes(path);
+        if suited == 0 && peer.is_out_of_reach(path) {
+            self.fail_next(index, loss(Some(path), true));
+            self.review(peer, index);
+            return Some(0);
+        }
+        // For the same reason, a rail that stalls leaves some of the endpoint's share to the other rails.
         let slices = match suited == peer.endpoint.live() {
             true => slices,
             false => slices.saturating_sub(spread::units_beside_slices(peer, suited)).div_ceil(2),
@@ -200,9 +205,9 @@ impl Scheduler<'_, '_> {
                 _ => self.fail_next(index, Failure::LocalMemory),
             }
             self.review(peer, index);
-            return true;
+            return Some(round.bytes);
         }
-        false
+        None
     }
 
     /// Goes from route to route, for as long as the lane suits them.
@@ -211,7 +216,7 @@ impl Scheduler<'_, '_> {
         peer: &mut Peer<impl Driver<M>, M>,
         emulation: &mut Emulation,
         (index, ordinal): (BatchIndex, usize),
-        mut path: Path,
+        mut path: RouteKey,
         round: &mut Round,
     ) -> Result<(), Refusal> {
         loop {
@@ -221,7 +226,7 @@ impl Scheduler<'_, '_> {
                 }
                 _ => self.post_emulated(peer, emulation, (index, ordinal), path, round)?,
             }
-            let is_suited = |&next: &Path| {
+            let is_suited = |&next: &RouteKey| {
                 next != path && peer.suited_lanes(peer.endpoint.live(), next) >> ordinal & 1 != 0
             };
             let Some(next) = self.batches.next_path(index).filter(is_suited) else { return Ok(()) };
@@ -236,13 +241,13 @@ impl Scheduler<'_, '_> {
         peer: &mut Peer<impl Driver<M>, M>,
         emulation: &Emulation,
         (index, ordinal): (BatchIndex, usize),
-        path: Path,
+        path: RouteKey,
         round: &mut Round,
     ) -> Result<(), Refusal> {
         let (stamp, longest) =
             (self.batches.pool[index].stamp, longest(peer, emulation, path.method));
-        let way = &mut { Way::NONE };
-        let (mut burst, rails) = peer.burst_on(ordinal, path, stamp, way)?;
+        let binding = &mut { Binding::NONE };
+        let (mut burst, rails) = peer.burst_on(ordinal, path, stamp, binding)?;
         let (route, mut places) = (burst.route, [Transfer::default(); SLICES_PER_CALL]);
         loop {
             let room = burst.room().min(SLICES_PER_CALL);
@@ -270,14 +275,14 @@ impl Scheduler<'_, '_> {
         }
     }
 
-    /// The same for the other methods.
+    /// Posts slices that are not native: those that are staged, or done in software or by rendezvous.
     #[inline(never)]
     fn post_emulated<M: Memory>(
         &mut self,
         peer: &mut Peer<impl Driver<M>, M>,
         emulation: &mut Emulation,
         (index, ordinal): (BatchIndex, usize),
-        path: Path,
+        path: RouteKey,
         round: &mut Round,
     ) -> Result<(), Refusal> {
         let (stamp, longest) =
@@ -297,7 +302,7 @@ impl Scheduler<'_, '_> {
         Ok(())
     }
 
-    /// Keeps the books of a round.
+    /// Records what a round has posted.
     fn note_round<D, M>(
         &mut self,
         peer: &mut Peer<D, M>,
@@ -309,7 +314,7 @@ impl Scheduler<'_, '_> {
         batch.unsealed_bytes += round.bytes;
         batch.lanes |= 1 << ordinal;
         batch.timings.queued_us.get_or_insert(peer.shared.now_us - batch.submitted_us);
-        turns(batches.turns, &mut schedule.turns, peer.lanes, batch.home).charge(
+        turns(&mut batches.turns, &mut schedule.turns, peer.lanes, batch.home).charge(
             batch.priority,
             round.bytes,
             &mut schedule.clock,
@@ -328,7 +333,7 @@ impl Scheduler<'_, '_> {
         batch.hurry();
     }
 
-    /// Those of `lanes` that have quota for a lost slice.
+    /// Selects from `lanes` those that have quota for a lost slice.
     pub fn lanes_for_replay<D, M>(peer: &Peer<D, M>, lanes: u64, unit: &Unit) -> u64 {
         spread::open_among(peer, lanes, unit.length, super::Priority::High)
     }

@@ -4,8 +4,8 @@
 //! covered what they wrote. A batch ends with its anchor, after its last task and its notification.
 //! Only then does a failure count for fences and flushes, which all wait for the anchor.
 
-use super::record::{Mark, Stage};
-use super::task::{Job, State};
+use super::record::{BatchState, Mark};
+use super::task::{State, TaskSlot};
 use super::{Batches, Scheduler, spread};
 use crate::collections::SlotIndex;
 use crate::endpoint::Peer;
@@ -32,7 +32,8 @@ impl Scheduler<'_, '_> {
         };
         let (index, mut rest, mut bytes) =
             (self.batches.jobs[tasks.first()].batch, units.iter(), 0);
-        let is_own = |unit: &Unit| unit.role == Role::Native && unit.stamp.serial == stamp.serial;
+        let is_own =
+            |unit: &Unit| matches!(unit.role, Role::Native) && unit.stamp.serial == stamp.serial;
         while let Some(unit @ &Unit { owner: Owner::Tasks(tasks), .. }) = rest.as_slice().first()
             && is_own(unit)
         {
@@ -42,11 +43,11 @@ impl Scheduler<'_, '_> {
         }
         let count = (units.len() - rest.len()) as u32;
         if count > 0 {
-            if peer.endpoint.has_suspect() {
-                peer.endpoint.acquit(&units[..count as usize]);
+            if peer.endpoint.has_retried_unit() {
+                peer.endpoint.reset_retries(&units[..count as usize]);
             }
             lane.posted.finish(count);
-            lane.link.forgive();
+            lane.state.clear_failures();
             spread::discharge(peer, ordinal, bytes);
             self.note_slices_ended(peer, index, count, bytes);
         }
@@ -120,7 +121,7 @@ impl Scheduler<'_, '_> {
 }
 
 impl Batches<'_> {
-    pub(super) fn for_each_task(&mut self, unit: &Unit, mut change: impl FnMut(&mut Job)) {
+    pub(super) fn for_each_task(&mut self, unit: &Unit, mut change: impl FnMut(&mut TaskSlot)) {
         let Owner::Tasks(tasks) = unit.owner else { return };
         let mut index = tasks.first();
         for _ in 0..tasks.count() {
@@ -191,7 +192,7 @@ impl Batches<'_> {
 impl Scheduler<'_, '_> {
     /// Moves a batch past the tasks that want no slices, and on through its stages.
     pub(super) fn review<D, M>(&mut self, peer: &mut Peer<D, M>, index: BatchIndex) {
-        while self.batches.pool[index].stage() == Stage::Queued {
+        while self.batches.pool[index].stage() == BatchState::Queued {
             let batch = &mut self.batches.pool[index];
             match batch.next_job() {
                 Some(job) if self.batches.jobs[job].wants_slices() => break,
@@ -200,7 +201,7 @@ impl Scheduler<'_, '_> {
                     self.batches.end_job_if_due(job);
                 }
                 None => {
-                    batch.enter(Stage::Draining);
+                    batch.enter(BatchState::Draining);
                     self.unqueue(peer.lanes, index);
                 }
             }
@@ -217,17 +218,17 @@ impl Scheduler<'_, '_> {
     fn move_on<D, M>(&mut self, peer: &mut Peer<D, M>, index: BatchIndex) {
         let (batch, anchor) = (&mut self.batches.pool[index], RequestIndex(index.number()));
         let is_unstarted = match batch.stage() {
-            Stage::Parked => true,
-            Stage::Notifying => !peer.request(anchor).flags().contains(Flags::POSTED),
-            _ => batch.has_note,
+            BatchState::Parked => true,
+            BatchState::Notifying => !peer.request(anchor).flags().contains(Flags::POSTED),
+            _ => batch.note.is_some(),
         };
         match (batch.failure.or(batch.stop.filter(|_| is_unstarted)), batch.stage()) {
             (Some(failure), _) => peer.fail_and_break(anchor, failure),
-            (None, Stage::Draining) if batch.has_note => {
-                batch.enter(Stage::Announcing);
+            (None, BatchState::Draining) if batch.note.is_some() => {
+                batch.enter(BatchState::Announcing);
                 self.schedule.announcing.push(&mut self.batches.pool, index);
             }
-            (None, Stage::Draining) => peer.leave_queue(anchor),
+            (None, BatchState::Draining) => peer.leave_queue(anchor),
             (None, _) => {}
         }
         self.collect(peer);
@@ -264,18 +265,22 @@ impl Scheduler<'_, '_> {
         }
 
         match self.batches.pool[index].stage() {
-            Stage::Queued => self.unqueue(peer.lanes, index),
-            Stage::Announcing => self.schedule.announcing.remove(&mut self.batches.pool, index),
+            BatchState::Queued => self.unqueue(peer.lanes, index),
+            BatchState::Announcing => {
+                self.schedule.announcing.remove(&mut self.batches.pool, index)
+            }
             _ => {}
         }
         if self.batches.pool[index].seal.take().is_some() {
             self.schedule.sealing.remove(&mut self.batches.pool, index);
         }
         let batch = &mut self.batches.pool[index];
-        if batch.has_note {
+        self.schedule.load.remove(batch.load);
+        if let Some(text) = batch.note.take() {
+            peer.shared.texts.free(text);
             self.schedule.remove_note(batch.stamp.epoch);
         }
-        batch.enter(Stage::Ended);
+        batch.enter(BatchState::Ended);
         batch.failure = batch.failure.or(failure);
         batch.timings.total_us = Some(peer.shared.now_us - batch.submitted_us);
         self.batches.forget_deadline(index);

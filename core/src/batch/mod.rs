@@ -9,6 +9,7 @@ mod admission;
 mod blocks;
 mod cancel;
 mod cutter;
+mod deadline;
 mod dispatch;
 mod ending;
 mod options;
@@ -19,43 +20,43 @@ mod task;
 
 pub use options::{BatchOptions, BlockList, Blocks, Priority, Status, Task, Timings};
 
-pub(crate) use blocks::Pattern;
+pub(crate) use blocks::BlockPattern;
 pub(crate) use record::Batch;
-pub(crate) use schedule::{Schedule, Turns};
-pub(crate) use task::Job;
+pub(crate) use schedule::{BatchQueues, Schedule};
+pub(crate) use task::TaskSlot;
 
 use crate::HAS_BATCHES;
-use crate::collections::{List, Pool, Slot, SlotIndex};
+use crate::collections::{List, Pool, Slot, SlotIndex, Table};
+use crate::config::Limits;
 use crate::counters::Peaks;
-use crate::endpoint::Letter;
 use crate::error::{Error, Failure, Object};
 use crate::id::BatchId;
 use crate::index::{BatchIndex, EndpointIndex, PatternIndex, RegionIndex, RemoteIndex, TaskIndex};
-use crate::region::Path;
-use record::Stage;
-use task::{Chain, Jobs, State};
+use crate::region::RouteKey;
+use record::BatchState;
+use task::{State, TaskChain, TaskSlots};
 
 /// The storage of a worker's batches.
 pub(crate) struct BatchStorage<'a> {
-    pub batches: &'a mut [Slot<Batch>],
-    /// The notification of each batch slot.
-    pub notes: &'a mut [Letter],
-    pub jobs: &'a mut [Job],
-    pub patterns: &'a mut [Slot<Pattern>],
+    pub batches: Table<'a, Slot<Batch>>,
+    pub jobs: Table<'a, TaskSlot>,
+    pub patterns: Table<'a, Slot<BlockPattern>>,
     /// One for each of the worker's lanes.
-    pub turns: &'a mut [Turns],
-    pub region_uses: &'a mut [u32],
-    pub remote_uses: &'a mut [u32],
+    pub turns: Table<'a, BatchQueues>,
+    pub region_uses: Table<'a, u32>,
+    pub remote_uses: Table<'a, u32>,
 }
 
 /// All batches of a worker.
 pub(crate) struct Batches<'a> {
     pool: Pool<'a, Batch, BatchIndex>,
-    notes: &'a mut [Letter],
-    jobs: Jobs<'a>,
-    patterns: Pool<'a, Pattern, PatternIndex>,
-    turns: &'a mut [Turns],
+    jobs: TaskSlots<'a>,
+    patterns: Pool<'a, BlockPattern, PatternIndex>,
+    turns: Table<'a, BatchQueues>,
     uses: Uses<'a>,
+    /// The most pending batches of one endpoint, and the most tasks that those have.
+    batches_max: u32,
+    tasks_max: u32,
     /// The bytes of the tasks that have not ended.
     pending_bytes: u64,
     /// The slices that are under way, and the most that may be.
@@ -68,7 +69,7 @@ pub(crate) struct Batches<'a> {
     peaks: Peaks,
 }
 
-/// Those with one endpoint's schedule, for one step.
+/// The worker's batches together with one endpoint's schedule, borrowed for one step.
 pub(crate) struct Scheduler<'w, 'a> {
     pub batches: &'w mut Batches<'a>,
     pub schedule: &'w mut Schedule,
@@ -76,40 +77,54 @@ pub(crate) struct Scheduler<'w, 'a> {
 
 /// How many pending tasks use each local and each remote region.
 struct Uses<'a> {
-    regions: &'a mut [u32],
-    remotes: &'a mut [u32],
+    regions: Table<'a, u32>,
+    remotes: Table<'a, u32>,
 }
 
 impl Uses<'_> {
     #[inline(always)]
-    fn add(&mut self, path: Path, count: u32) {
+    fn add(&mut self, path: RouteKey, count: u32) {
         self.regions[path.local.place()] += count;
         self.remotes[path.remote.place()] += count;
     }
 
     #[inline(always)]
-    fn remove(&mut self, path: Path, count: u32) {
+    fn remove(&mut self, path: RouteKey, count: u32) {
         self.regions[path.local.place()] -= count;
         self.remotes[path.remote.place()] -= count;
     }
 }
 
 impl<'a> Batches<'a> {
-    pub fn new(storage: BatchStorage<'a>, generation: u64, slices_max: u32) -> Self {
+    pub fn new(storage: BatchStorage<'a>, generation: u64, limits: &Limits) -> Self {
         Self {
-            pool: Pool::new(storage.batches, generation),
-            notes: storage.notes,
-            jobs: Jobs::new(storage.jobs),
-            patterns: Pool::new(storage.patterns, generation),
+            pool: Pool::on(storage.batches, generation),
+            jobs: TaskSlots::new(storage.jobs),
+            patterns: Pool::on(storage.patterns, generation),
             turns: storage.turns,
             uses: Uses { regions: storage.region_uses, remotes: storage.remote_uses },
             pending_bytes: 0,
             slices: 0,
-            slices_max,
+            slices_max: limits.slices as u32,
+            batches_max: limits.batches as u32,
+            tasks_max: limits.tasks as u32,
             deadlines: List::EMPTY,
             ended: List::EMPTY,
             peaks: Peaks::default(),
         }
+    }
+
+    /// These lengthen its tables for a worker with so many lanes, regions or remote regions, and return whether they have.
+    pub fn fit_lanes(&mut self, lanes: usize) -> bool {
+        !HAS_BATCHES || self.turns.grow_to(lanes)
+    }
+
+    pub fn fit_regions(&mut self, regions: usize) -> bool {
+        !HAS_BATCHES || self.uses.regions.grow_to(regions)
+    }
+
+    pub fn fit_remotes(&mut self, remotes: usize) -> bool {
+        !HAS_BATCHES || self.uses.remotes.grow_to(remotes)
     }
 
     #[inline]
@@ -137,15 +152,15 @@ impl<'a> Batches<'a> {
     #[inline]
     pub fn take_ended(&mut self) -> Option<BatchId> {
         let index = self.ended.pop(&mut self.pool)?;
-        self.pool[index].enter(Stage::Reported);
+        self.pool[index].enter(BatchState::Reported);
         Some(BatchId(self.pool.handle(index)))
     }
 
     /// Frees the slots of a batch that has ended.
     pub fn free(&mut self, index: BatchIndex) -> Result<(), Error> {
         match self.pool[index].stage() {
-            Stage::Ended => self.ended.remove(&mut self.pool, index),
-            Stage::Reported => {}
+            BatchState::Ended => self.ended.remove(&mut self.pool, index),
+            BatchState::Reported => {}
             _ => return Err(Error::Busy(Object::Batch)),
         }
         self.jobs.release(self.pool[index].jobs);
@@ -167,8 +182,14 @@ impl<'a> Batches<'a> {
     }
 
     /// The free slots for batches, block lists and tasks, and the slices that may yet begin.
-    pub const fn vacancy(&self) -> [u32; 4] {
-        [self.pool.free(), self.patterns.free(), self.jobs.free(), self.slices_max - self.slices]
+    pub fn vacancy(&self) -> [u32; 4] {
+        [self.pool.room(), self.patterns.room(), self.jobs.room(), self.slices_max - self.slices]
+    }
+
+    /// What it holds now, where [`peaks`](Self::peaks) has the most.
+    pub fn load(&self) -> Peaks {
+        let (batches, tasks) = (self.pool.len(), self.jobs.len());
+        Peaks { requests: 0, batches, tasks, slices: self.slices, task_bytes: self.pending_bytes }
     }
 
     pub const fn peaks(&self) -> Peaks {
@@ -218,7 +239,7 @@ impl<'a> Batches<'a> {
 
     #[inline(never)]
     fn let_go_of_blocks(&mut self, index: PatternIndex) {
-        let pairs: Chain = self.patterns[index].pairs;
+        let pairs: TaskChain = self.patterns[index].pairs;
         self.jobs.iter(pairs).for_each(|pair| self.uses.remove(self.jobs[pair].extent.path, 1));
         self.jobs.release(pairs);
         self.patterns[index].id_regions().for_each(|ids| self.uses.regions[ids.place()] -= 1);

@@ -1,8 +1,10 @@
 //! The record of one batch, from its submission until it is freed.
 
-use super::task::{Chain, Jobs, State};
+use super::schedule::PendingLoad;
+use super::task::{State, TaskChain, TaskSlots};
 use super::{BatchOptions, Priority, Status, Timings};
 use crate::collections::{Linked, Links, Slot};
+use crate::endpoint::Text;
 use crate::error::Failure;
 use crate::index::{EndpointIndex, TaskIndex};
 use crate::request::{Probes, Stamp};
@@ -13,16 +15,16 @@ const UNSEALED_BYTES_MAX: u64 = 4 << 20;
 
 /// Where a batch is, which is also which list it is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
+pub(super) enum BatchState {
     /// Its anchor has not been admitted.
     Parked,
     /// It has slices to come, in the queue of its priority.
     Queued,
-    /// It waits for those, and for their seal.
+    /// All of its slices are posted, and it waits for them and for their seal.
     Draining,
     /// Its tasks have completed, and it is in the queue for sending a notification.
     Announcing,
-    /// Its anchor has become that.
+    /// Its anchor has become the request of its notification.
     Notifying,
     /// It is in the worker's queue of ended batches.
     Ended,
@@ -52,13 +54,13 @@ pub(super) struct Seal {
 pub(crate) struct Batch {
     links: [Links; 3],
     endpoint: EndpointIndex,
-    stage: Stage,
+    stage: BatchState,
     pub(super) stamp: Stamp,
     pub(super) priority: Priority,
     pub(super) merges: bool,
     /// The lane in whose queue it is, unless that is the one of all lanes.
     pub(super) home: Option<u8>,
-    pub(super) jobs: Chain,
+    pub(super) jobs: TaskChain,
     /// The tasks that have not ended.
     open_jobs: u32,
 
@@ -78,8 +80,12 @@ pub(crate) struct Batch {
     /// The task that the application asked for last.
     bookmark: Mark,
 
-    /// Whether it has a notification that has not been numbered.
-    pub(super) has_note: bool,
+    /// The text of its notification, until its endpoint has taken it.
+    pub(super) note: Option<Text>,
+    /// What it counts for in its endpoint's schedule.
+    pub(super) load: PendingLoad,
+    /// Whether its deadline has passed. It may then have another, for its puts.
+    pub(super) is_overdue: bool,
     pub(super) arrived_bytes: u64,
     pub(super) failure: Option<Failure>,
     /// Whether the application has been shown how it has ended, or has acknowledged that.
@@ -93,20 +99,20 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub const fn slot() -> Slot<Self> {
-        Slot::new(Self::new(EndpointIndex(0), &BatchOptions::new(), Chain::EMPTY, 0))
+        Slot::new(Self::new(EndpointIndex(0), &BatchOptions::new(), TaskChain::EMPTY, 0))
     }
 
     pub(super) const fn new(
         endpoint: EndpointIndex,
         options: &BatchOptions,
-        jobs: Chain,
+        jobs: TaskChain,
         now_us: u64,
     ) -> Self {
         let first = Mark { job: jobs.first, number: 0 };
         Self {
             links: [Links::NONE; 3],
             endpoint,
-            stage: Stage::Parked,
+            stage: BatchState::Parked,
             stamp: Stamp::NONE,
             priority: options.priority,
             merges: options.merges,
@@ -122,7 +128,9 @@ impl Batch {
             lanes: 0,
             retirements: 0,
             bookmark: first,
-            has_note: options.notification.is_some(),
+            note: None,
+            load: PendingLoad::NONE,
+            is_overdue: false,
             arrived_bytes: 0,
             failure: None,
             is_seen: Cell::new(false),
@@ -142,7 +150,7 @@ impl Batch {
     }
 
     pub const fn has_ended(&self) -> bool {
-        matches!(self.stage, Stage::Ended | Stage::Reported)
+        matches!(self.stage, BatchState::Ended | BatchState::Reported)
     }
 
     /// For showing to the application.
@@ -153,11 +161,11 @@ impl Batch {
         Status { result, bytes: self.arrived_bytes }
     }
 
-    pub(super) const fn stage(&self) -> Stage {
+    pub(super) const fn stage(&self) -> BatchState {
         self.stage
     }
 
-    pub(super) fn enter(&mut self, stage: Stage) {
+    pub(super) fn enter(&mut self, stage: BatchState) {
         debug_assert!(stage > self.stage, "a batch only moves on");
         self.stage = stage;
     }
@@ -166,7 +174,7 @@ impl Batch {
         self.open_jobs > 0
     }
 
-    /// So many tasks have ended, with this failure.
+    /// Notes that `count` tasks have ended, with this failure if they have one.
     #[inline(always)]
     pub(super) fn note_ended(&mut self, count: u32, failure: Option<Failure>) {
         self.open_jobs -= count;
@@ -183,8 +191,8 @@ impl Batch {
         if self.next.number < self.jobs.count { Some(self.next.job) } else { None }
     }
 
-    /// Cuts no more from that.
-    pub(super) fn pass(&mut self, jobs: &mut Jobs) {
+    /// Moves on from the task that slices were being cut from, and cuts no more of it.
+    pub(super) fn pass(&mut self, jobs: &mut TaskSlots) {
         let job = &mut jobs[self.next.job];
         job.end_cutting();
         self.owes_seal |= job.state.contains(State::DIRTY);
@@ -210,7 +218,7 @@ impl Batch {
     }
 
     /// The slot of a task, found from the nearest of both ends and the one found last.
-    pub(super) fn find(&mut self, jobs: &Jobs, number: usize) -> Option<TaskIndex> {
+    pub(super) fn find(&mut self, jobs: &TaskSlots, number: usize) -> Option<TaskIndex> {
         let number = u32::try_from(number).ok().filter(|&number| number < self.jobs.count)?;
         let first = Mark { job: self.jobs.first, number: 0 };
         let last = Mark { job: self.jobs.last, number: self.jobs.count - 1 };
@@ -223,7 +231,7 @@ impl Batch {
     }
 }
 
-/// Kind 0 is the list of its [`Stage`], kind 1 that of deadlines, and kind 2 that of seals to post.
+/// Kind 0 is the list of its [`BatchState`], kind 1 that of deadlines, and kind 2 that of seals to post.
 impl<const KIND: usize> Linked<KIND> for Batch {
     #[inline(always)]
     fn links(&mut self) -> &mut Links {

@@ -10,7 +10,7 @@ const SLICE_COST_BYTES: u64 = 512;
 
 /// The admitted batches that have something to cut for the same lanes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Turns {
+pub(crate) struct BatchQueues {
     /// By priority, oldest first.
     queues: [List<BatchIndex>; 3],
     /// What each priority has had, weighted, beyond the one that has had least.
@@ -19,7 +19,7 @@ pub(crate) struct Turns {
     pub(super) due: u64,
 }
 
-impl Turns {
+impl BatchQueues {
     pub const EMPTY: Self = Self { queues: [List::EMPTY; 3], leads: [0; 3], due: 0 };
 
     pub(super) fn is_empty(&self) -> bool {
@@ -58,25 +58,53 @@ impl Turns {
     }
 }
 
+/// What some pending batches hold.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PendingLoad {
+    pub batches: u32,
+    pub tasks: u32,
+    pub lists: u32,
+    pub note_bytes: u32,
+}
+
+impl PendingLoad {
+    pub const NONE: Self = Self { batches: 0, tasks: 0, lists: 0, note_bytes: 0 };
+
+    pub const fn add(&mut self, other: Self) {
+        self.batches += other.batches;
+        self.tasks += other.tasks;
+        self.lists += other.lists;
+        self.note_bytes += other.note_bytes;
+    }
+
+    pub const fn remove(&mut self, other: Self) {
+        self.batches -= other.batches;
+        self.tasks -= other.tasks;
+        self.lists -= other.lists;
+        self.note_bytes -= other.note_bytes;
+    }
+}
+
 /// One endpoint's part.
 #[derive(Debug)]
 pub(crate) struct Schedule {
     /// The batches whose next slice any lane may take. Each other one is in the turns of the first lane
     /// that suits it, so that a full rail holds up no other.
-    pub(super) turns: Turns,
+    pub(super) turns: BatchQueues,
     /// The lanes that have such batches, and how many batches have something to cut in all.
     pub(super) backlogged: u64,
     pub(super) queued: u32,
     /// Counts weighted bytes, by which its queues take turns.
     pub(super) clock: u64,
-    /// Those whose seal has probes to post.
+    /// The batches whose seal has probes to post.
     pub(super) sealing: List<BatchIndex, 2>,
-    /// Those that wait to send their notification.
+    /// The batches that wait to send their notification.
     pub(super) announcing: List<BatchIndex>,
     /// The notifications of batches that have not been numbered: of this epoch, and of earlier ones.
     notes_epoch: Sequence,
     notes: u32,
     earlier_notes: u32,
+    pub(super) load: PendingLoad,
     /// Its slices that are under way.
     pub(super) slices: u32,
     /// Whether batches go before the next operation. They take turns.
@@ -85,7 +113,7 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub const EMPTY: Self = Self {
-        turns: Turns::EMPTY,
+        turns: BatchQueues::EMPTY,
         backlogged: 0,
         queued: 0,
         clock: 0,
@@ -94,6 +122,7 @@ impl Schedule {
         notes_epoch: Sequence(0),
         notes: 0,
         earlier_notes: 0,
+        load: PendingLoad::NONE,
         slices: 0,
         has_turn: false,
     };
@@ -102,10 +131,6 @@ impl Schedule {
     #[inline(always)]
     pub const fn is_empty(&self) -> bool {
         !HAS_BATCHES || self.queued == 0 && self.sealing.is_empty() && self.announcing.is_empty()
-    }
-
-    pub const fn is_announcing(&self) -> bool {
-        HAS_BATCHES && !self.announcing.is_empty()
     }
 
     /// Counts a batch's notification of the current epoch.

@@ -1,11 +1,15 @@
 //! Which lane a slice goes on, and the quota that it takes there.
 //!
 //! A lane takes a slice only while it has fewer bytes posted than its rail's quota has left, so one
-//! that stalls leaves half of what it found for the others. A lane with none always takes one.
+//! that stalls leaves half of what it found for the others. However many stall, a lane is sure of a part of
+//! the quota, and one with no slice always takes one.
 
 use super::Priority;
 use crate::collections::ones;
 use crate::endpoint::Peer;
+
+/// Each lane may have the quota divided by this, whatever the others have.
+const SURE_DIVISOR: u64 = 8;
 
 /// How long each live lane is expected to take over its slices and `bytes` more. One whose speed is
 /// not known is taken to be as fast as the fastest.
@@ -18,8 +22,8 @@ fn forecast<D, M>(peer: &Peer<D, M>, bytes: u32) -> impl Fn(usize) -> u64 {
     }
 }
 
-/// Those of some live lanes that have quota for a slice, without those that would take twice as long
-/// over it as waiting for the best. Each priority sees half as much of a quota as the one above it.
+/// Selects the live lanes that have quota for a slice, and leaves out those that would take twice as long over it as
+/// waiting for the best lane would. Each priority sees half as much of a quota as the one above it.
 #[inline]
 pub(super) fn open_among<D, M>(
     peer: &Peer<D, M>,
@@ -30,9 +34,12 @@ pub(super) fn open_among<D, M>(
     let quota = peer.shared.config.rail_bytes_max >> priority as u32;
     let has_quota = |&ordinal: &usize| {
         let lane = &peer.lanes[ordinal];
-        let posted_bytes = peer.shared.tallies[usize::from(lane.rail())].posted_bytes;
+        let posted_bytes = peer.shared.rail_counters[usize::from(lane.rail())].posted_bytes;
         let load_bytes = lane.meter.load_bytes();
-        load_bytes == 0 || load_bytes + posted_bytes + u64::from(bytes) <= quota
+        let wanted_bytes = load_bytes + u64::from(bytes);
+        load_bytes == 0
+            || wanted_bytes + posted_bytes <= quota
+            || wanted_bytes <= quota / SURE_DIVISOR
     };
     let open = ones(live).filter(has_quota);
     if live & live.wrapping_sub(1) == 0 {
@@ -46,8 +53,11 @@ pub(super) fn open_among<D, M>(
 /// The bytes that a lane may add, in slices of any length, before it has no quota for another.
 pub(super) fn headroom<D, M>(peer: &Peer<D, M>, ordinal: usize, priority: Priority) -> u64 {
     let lane = &peer.lanes[ordinal];
-    let used = lane.meter.load_bytes() + peer.shared.tallies[usize::from(lane.rail())].posted_bytes;
-    (peer.shared.config.rail_bytes_max >> priority as u32).saturating_sub(used) / 2
+    let used =
+        lane.meter.load_bytes() + peer.shared.rail_counters[usize::from(lane.rail())].posted_bytes;
+    let quota = peer.shared.config.rail_bytes_max >> priority as u32;
+    (quota.saturating_sub(used) / 2)
+        .max((quota / SURE_DIVISOR).saturating_sub(lane.meter.load_bytes()))
 }
 
 /// The units in flight on those of `lanes` that have slices.
@@ -56,7 +66,7 @@ pub(super) fn units_beside_slices<D, M>(peer: &Peer<D, M>, lanes: u64) -> u32 {
     loaded.map(|lane| lane.posted.len() + lane.awaited.len()).sum()
 }
 
-/// The one of `lanes` that is expected to finish a slice first.
+/// The lane among `lanes` that is expected to finish a slice first.
 #[inline]
 pub(super) fn soonest<D, M>(peer: &Peer<D, M>, lanes: u64, bytes: u32) -> Option<usize> {
     if lanes & lanes.wrapping_sub(1) == 0 {
@@ -70,12 +80,12 @@ pub(super) fn soonest<D, M>(peer: &Peer<D, M>, lanes: u64, bytes: u32) -> Option
 pub(super) fn charge<D, M>(peer: &mut Peer<D, M>, ordinal: usize, bytes: u64) {
     let lane = &mut peer.lanes[ordinal];
     lane.meter.load(bytes, peer.shared.now_us);
-    peer.shared.tallies[usize::from(lane.rail())].charge(bytes);
+    peer.shared.rail_counters[usize::from(lane.rail())].charge(bytes);
 }
 
 /// Gives that back, when they have finished or were lost.
 pub(super) fn discharge<D, M>(peer: &mut Peer<D, M>, ordinal: usize, bytes: u64) {
     let lane = &mut peer.lanes[ordinal];
     lane.meter.unload(bytes, peer.shared.now_us);
-    peer.shared.tallies[usize::from(lane.rail())].posted_bytes -= bytes;
+    peer.shared.rail_counters[usize::from(lane.rail())].posted_bytes -= bytes;
 }

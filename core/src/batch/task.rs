@@ -1,7 +1,7 @@
 //! The records of tasks.
 
 use super::Status;
-use crate::collections::SlotIndex;
+use crate::collections::{SlotIndex, Table};
 use crate::error::Failure;
 use crate::index::{BatchIndex, PatternIndex, TaskIndex};
 use crate::region::Extent;
@@ -23,7 +23,7 @@ flags! {
 /// A task, or one pair of regions of a block list.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub(crate) struct Job {
+pub(crate) struct TaskSlot {
     /// Of a block list's own, only the length counts.
     pub(super) extent: Extent,
     pub(super) arrived_bytes: u64,
@@ -40,9 +40,9 @@ pub(crate) struct Job {
     next: TaskIndex,
 }
 
-static_assertions::assert_eq_size!(Job, [u8; 64]);
+static_assertions::assert_eq_size!(TaskSlot, [u8; 64]);
 
-impl Job {
+impl TaskSlot {
     pub const NONE: Self = Self::new(Extent::NONE, BatchIndex(0));
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl Job {
         }
     }
 
-    /// The one behind it in its chain, unless it is the last.
+    /// The next slot in this slot's chain. It means nothing for the last.
     #[inline(always)]
     pub(super) const fn next(&self) -> TaskIndex {
         self.next
@@ -106,53 +106,74 @@ impl Job {
     }
 }
 
-/// So many slots that are linked in a row.
+/// A number of task slots that are linked in a row.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Chain {
+pub(super) struct TaskChain {
     pub first: TaskIndex,
     pub last: TaskIndex,
     pub count: u32,
 }
 
-impl Chain {
+impl TaskChain {
     pub const EMPTY: Self = Self { first: TaskIndex(0), last: TaskIndex(0), count: 0 };
 }
 
 /// The slots of tasks. Nothing outside the core names one, so they need no handles, and a whole chain
 /// is freed in one step.
-pub(super) struct Jobs<'a> {
-    slots: &'a mut [Job],
+pub(super) struct TaskSlots<'a> {
+    slots: Table<'a, TaskSlot>,
     first_free: TaskIndex,
     free: u32,
 }
 
-impl<'a> Jobs<'a> {
-    pub fn new(slots: &'a mut [Job]) -> Self {
-        (1..).zip(&mut *slots).for_each(|(next, slot)| slot.next = TaskIndex(next));
-        Self { first_free: TaskIndex(0), free: slots.len() as u32, slots }
+impl<'a> TaskSlots<'a> {
+    pub fn new(slots: Table<'a, TaskSlot>) -> Self {
+        let mut jobs = Self { slots, first_free: TaskIndex(0), free: 0 };
+        jobs.adopt(0);
+        jobs
     }
 
-    pub const fn capacity(&self) -> u32 {
-        self.slots.len() as u32
+    /// Frees the new slots from `first` on. The last free one leads there already.
+    fn adopt(&mut self, first: usize) {
+        let slots = (first as u32 + 1..).zip(&mut self.slots[first..]);
+        slots.for_each(|(next, slot)| slot.next = TaskIndex(next));
+        self.free += (self.slots.len() - first) as u32;
     }
 
-    pub const fn free(&self) -> u32 {
-        self.free
+    /// Grows, if it must, until so many slots are free. Returns whether they are.
+    pub fn make_room(&mut self, count: u32) -> bool {
+        let before = self.slots.len();
+        if let Some(more @ 1..) = count.checked_sub(self.free)
+            && self.slots.grow_to(self.slots.next_length(more as usize))
+        {
+            self.adopt(before);
+        }
+        self.free >= count
+    }
+
+    /// The number of slots in use.
+    pub fn len(&self) -> u32 {
+        self.slots.len() as u32 - self.free
+    }
+
+    /// How many more slots may be taken.
+    pub fn room(&self) -> u32 {
+        self.slots.length_max() as u32 - self.len()
     }
 
     #[inline(always)]
-    pub const fn as_slice(&self) -> &[Job] {
-        self.slots
+    pub fn as_slice(&self) -> &[TaskSlot] {
+        &self.slots
     }
 
     #[inline(always)]
-    pub const fn slots(&mut self) -> &mut [Job] {
-        self.slots
+    pub fn slots(&mut self) -> &mut [TaskSlot] {
+        &mut self.slots
     }
 
     /// Stores jobs for which there is room at the back of a chain. Free slots are linked already.
     #[inline(always)]
-    pub fn extend(&mut self, chain: &mut Chain, jobs: impl Iterator<Item = Job>) {
+    pub fn extend(&mut self, chain: &mut TaskChain, jobs: impl Iterator<Item = TaskSlot>) {
         let (slots, mut previous, mut index, mut count) =
             (&mut *self.slots, chain.last, self.first_free, 0);
         if chain.count == 0 {
@@ -163,25 +184,25 @@ impl<'a> Jobs<'a> {
         for job in jobs {
             let slot = &mut slots[index.place()];
             let next = slot.next;
-            *slot = Job { previous, next, ..job };
+            *slot = TaskSlot { previous, next, ..job };
             (previous, index, count) = (index, next, count + 1);
         }
         (chain.last, chain.count) = (previous, chain.count + count);
         (self.first_free, self.free) = (index, self.free - count);
     }
 
-    pub fn release(&mut self, chain: Chain) {
+    pub fn release(&mut self, chain: TaskChain) {
         if chain.count > 0 {
             self[chain.last].next = core::mem::replace(&mut self.first_free, chain.first);
             self.free += chain.count;
         }
     }
 
-    pub fn iter(&self, chain: Chain) -> impl Iterator<Item = TaskIndex> {
+    pub fn iter(&self, chain: TaskChain) -> impl Iterator<Item = TaskIndex> {
         self.row(chain.first, chain.count)
     }
 
-    /// So many of a chain, from `first`.
+    /// The `count` slots of a chain that begin at `first`.
     pub fn row(&self, mut first: TaskIndex, count: u32) -> impl Iterator<Item = TaskIndex> {
         (0..count).map(move |_| {
             let next = self[first].next;
@@ -190,18 +211,18 @@ impl<'a> Jobs<'a> {
     }
 }
 
-impl Index<TaskIndex> for Jobs<'_> {
-    type Output = Job;
+impl Index<TaskIndex> for TaskSlots<'_> {
+    type Output = TaskSlot;
 
     #[inline(always)]
-    fn index(&self, index: TaskIndex) -> &Job {
+    fn index(&self, index: TaskIndex) -> &TaskSlot {
         &self.slots[index.place()]
     }
 }
 
-impl IndexMut<TaskIndex> for Jobs<'_> {
+impl IndexMut<TaskIndex> for TaskSlots<'_> {
     #[inline(always)]
-    fn index_mut(&mut self, index: TaskIndex) -> &mut Job {
+    fn index_mut(&mut self, index: TaskIndex) -> &mut TaskSlot {
         &mut self.slots[index.place()]
     }
 }

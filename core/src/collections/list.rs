@@ -20,7 +20,7 @@ impl Links {
 
 /// A value that can be in one list of each `KIND` at a time.
 pub trait Linked<const KIND: usize> {
-    /// Its links for that kind.
+    /// The value's links for lists of this kind.
     fn links(&mut self) -> &mut Links;
 }
 

@@ -1,5 +1,6 @@
-//! A fixed set of slots, named by handles that go stale.
+//! A set of slots, named by handles that go stale.
 
+use super::Table;
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
@@ -36,13 +37,13 @@ impl<T> Slot<T> {
 
 /// Names a slot of one kind of [`Pool`].
 pub trait SlotIndex: Copy + Eq {
-    /// That of the slot with this number.
+    /// The index of the slot with this number.
     fn new(number: u32) -> Self;
 
     /// The slot's number.
     fn number(self) -> u32;
 
-    /// The same, for indexing a table beside the pool.
+    /// The slot's number as an index into a table beside the pool.
     #[inline(always)]
     fn place(self) -> usize {
         self.number() as usize
@@ -62,9 +63,10 @@ impl SlotIndex for u32 {
 }
 
 /// Hands out slots and takes them back in constant time. A slot keeps its value while it is free.
-#[derive(Debug)]
 pub struct Pool<'a, T, I = u32> {
-    slots: &'a mut [Slot<T>],
+    slots: Table<'a, Slot<T>>,
+    /// The generation of each slot's first handle.
+    generation: u64,
     /// The handle that the first free slot will get.
     first_free: Handle,
     free: u32,
@@ -77,18 +79,67 @@ impl<'a, T, I: SlotIndex> Pool<'a, T, I> {
 
     /// A pool with every slot free. Pools with different `generation`s refuse each other's handles.
     pub fn new(slots: &'a mut [Slot<T>], generation: u64) -> Self {
-        assert!(slots.len() <= Self::SLOTS_MAX);
-        for (next, slot) in (1..).zip(slots.iter_mut()) {
-            slot.handle = Handle(generation << INDEX_BITS | next);
-        }
-        let (first_free, free) = (Handle(generation << INDEX_BITS), slots.len() as u32);
-        Self { slots, first_free, free, index: PhantomData }
+        Self::on(Table::fixed(slots), generation)
     }
 
-    /// The number of slots.
+    /// Like [`new`](Self::new), on a table that may grow.
+    pub fn on(slots: Table<'a, Slot<T>>, generation: u64) -> Self {
+        assert!(slots.length_max() <= Self::SLOTS_MAX);
+        let first_free = Handle(generation << INDEX_BITS);
+        let mut pool = Self { slots, generation, first_free, free: 0, index: PhantomData };
+        pool.adopt(0);
+        pool
+    }
+
+    /// Frees the new slots from `first` on. The last free one leads there already.
+    fn adopt(&mut self, first: usize) {
+        for (next, slot) in (first as u64 + 1..).zip(&mut self.slots[first..]) {
+            slot.handle = Handle(self.generation << INDEX_BITS | next);
+        }
+        self.free += (self.slots.len() - first) as u32;
+    }
+
+    /// Grows, if it must, until so many slots are free. First `prepare` is told how many it will have, to lengthen the
+    /// tables beside it. Returns whether they are free.
     #[inline(always)]
-    pub const fn capacity(&self) -> u32 {
+    pub fn make_room(&mut self, count: u32, prepare: impl FnOnce(usize) -> bool) -> bool {
+        if crate::HAS_GROWTH && self.free < count && count <= self.room() {
+            let before = self.slots.len();
+            let length = self.slots.next_length((count - self.free) as usize);
+            if prepare(length) && self.slots.grow_to(length) {
+                self.adopt(before);
+            }
+        }
+        self.free >= count
+    }
+
+    /// The number of slots that it has so far.
+    #[inline(always)]
+    pub fn capacity(&self) -> u32 {
         self.slots.len() as u32
+    }
+
+    /// The most slots that the pool may grow to.
+    #[inline(always)]
+    pub const fn capacity_max(&self) -> u32 {
+        self.slots.length_max() as u32
+    }
+
+    /// The number of slots in use.
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.capacity() - self.free
+    }
+
+    /// Whether no slot is in use.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many more slots may be in use, with those by which the pool may grow.
+    #[inline(always)]
+    pub fn room(&self) -> u32 {
+        self.capacity_max() - self.len()
     }
 
     /// Every slot, in use or not.
@@ -126,8 +177,9 @@ impl<'a, T, I: SlotIndex> Pool<'a, T, I> {
 
     /// A copy that a loop can keep in registers. If slots are taken from that, [follow](Self::follow) it.
     #[inline(always)]
-    pub(crate) const fn view(&mut self) -> Pool<'_, T, I> {
-        Pool { slots: self.slots, first_free: self.first_free, free: self.free, index: PhantomData }
+    pub(crate) fn view(&mut self) -> Pool<'_, T, I> {
+        let Self { generation, first_free, free, index, .. } = *self;
+        Pool { slots: Table::fixed(&mut self.slots), generation, first_free, free, index }
     }
 
     /// Notes that so many slots have been taken from a view, which then had this [stamp](Self::stamp).
@@ -152,7 +204,7 @@ impl<'a, T, I: SlotIndex> Pool<'a, T, I> {
         Some(self.look_up(handle)?.0)
     }
 
-    /// The same, with the slot's value.
+    /// The slot that `handle` names and its value, unless the handle is stale.
     #[inline(always)]
     pub fn look_up(&self, handle: Handle) -> Option<(I, &T)> {
         let slot = self.slots.get(handle.index() as usize)?;
@@ -168,7 +220,7 @@ impl<'a, T, I: SlotIndex> Pool<'a, T, I> {
     /// The values in the slots that are in use.
     pub fn used(&self) -> impl Iterator<Item = &T> {
         let used = self.indices().filter(|&index| self.is_used(index));
-        used.take((self.capacity() - self.free) as usize).map(|index| &self[index])
+        used.take(self.len() as usize).map(|index| &self[index])
     }
 
     /// The handle of a slot that is in use.

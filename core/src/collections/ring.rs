@@ -31,7 +31,7 @@ impl<'a, T: Copy> Ring<'a, T> {
         self.tail.since(self.head)
     }
 
-    /// Whether it holds none.
+    /// Whether the queue holds no item.
     #[inline(always)]
     pub const fn is_empty(&self) -> bool {
         self.len() == 0
@@ -92,6 +92,12 @@ impl<'a, T: Copy> Ring<'a, T> {
         self.items[self.place(self.head)] = item;
     }
 
+    /// Drops the newest item of a queue that has any.
+    pub const fn drop_newest(&mut self) {
+        debug_assert!(!self.is_empty());
+        self.tail = self.tail.plus(u32::MAX);
+    }
+
     /// Takes the oldest item.
     pub fn pop(&mut self) -> Option<T> {
         let oldest = *self.get(self.head)?;
@@ -121,7 +127,11 @@ impl<'a, T: Copy> Ring<'a, T> {
     #[inline(never)]
     fn move_up(&mut self, kept: u32, count: u32) {
         for number in (0..kept).rev().map(|step| self.head.plus(step)) {
-            self.items[self.place(number.plus(count))] = self.items[self.place(number)];
+            // A plain assignment would link `memmove`, which is long.
+            let places = [self.place(number), self.place(number.plus(count))];
+            if let Ok([from, to]) = self.items.get_disjoint_mut(places) {
+                core::mem::swap(from, to);
+            }
         }
     }
 

@@ -17,7 +17,7 @@ pub struct Abilities {
     /// The longest message payload: at least [`PAYLOAD_BYTES_MIN`](super::PAYLOAD_BYTES_MIN).
     pub payload_bytes_max: u32,
     /// How many messages a lane takes in while nobody polls it, without holding up the peer's
-    /// other work. At least 8.
+    /// other work. It is at least 8, or else 0 on a rail that has native transfers and takes no messages.
     pub receive_depth: u16,
 }
 
@@ -36,6 +36,10 @@ impl Fabric {
     pub const fn local(scope: u64) -> Self {
         Self(scope | 1 << 63)
     }
+
+    pub(crate) const fn is_rdma(self) -> bool {
+        matches!(self, Self::INFINIBAND | Self::ROCE)
+    }
 }
 
 /// Where a rail is on its [`Fabric`]. It decides which of a peer's rails this one faces, if any.
@@ -44,15 +48,23 @@ impl Fabric {
 pub struct Reach {
     /// Digests of the subnets that it is on, or 0 for none. Rails that share one are paired first.
     pub subnets: [u32; 2],
-    /// Its position in the cabling. Where subnets leave a choice, and both sides have as many rails
-    /// on the fabric, equal places are paired.
+    /// Its position among all of its machine's ports on the fabric, used or not. Where subnets leave a choice, equal
+    /// places are paired.
     pub place: u8,
+    /// A digest of its position on the machine's bus, or 0. If most of these agree, the machines are of one make, and
+    /// equal slots are paired before equal places. Unlike a place, it does not shift when a card is missing.
+    pub slot: u8,
     /// How much worse it is than its worker's best. Only the cheapest pairs get lanes, but a lone
     /// one is joined by those that cost 1 more, so that it has a spare.
     pub cost: u8,
 }
 
 impl Reach {
+    /// The cost of a rail that was not [up](super::Driver::is_up) when its worker began. It gets lanes that wait for it.
+    pub const DOWN: u8 = u8::MAX;
+    /// What a greeting gives for such a rail once it is up. Only its position is known.
+    pub(crate) const LATE: u8 = Self::DOWN - 1;
+
     /// Whether the two rails are known to be on one subnet.
     pub fn shares_subnet(&self, other: &Self) -> bool {
         self.subnets.iter().any(|subnet| *subnet != 0 && other.subnets.contains(subnet))

@@ -153,3 +153,20 @@ pub enum Received {
     /// It could not be stored, and the message is gone.
     Fault,
 }
+
+impl Event {
+    /// Returns an equal event, taken apart and put together again. Without this, an event that a call has returned
+    /// forces those that are made inline beside it through memory too.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub const fn unpacked(self) -> Self {
+        match self {
+            Self::Finished { lane, count, value } => Self::Finished { lane, count, value },
+            Self::Message { lane } => Self::Message { lane },
+            Self::Failed { lane, finished, cause, vendor_code } => {
+                Self::Failed { lane, finished, cause, vendor_code }
+            }
+        }
+    }
+}

@@ -51,10 +51,26 @@ pub trait Driver<M> {
     /// What this rail can do. The answer never changes.
     fn abilities(&self) -> Abilities;
 
+    /// Whether rails of this type can have a [`receive_depth`](Abilities::receive_depth) other than 0. If not, the core leaves
+    /// out the code for notifications, software operations and bounce buffers, and does only what the device can.
+    #[inline(always)]
+    fn carries_messages() -> bool
+    where
+        Self: Sized,
+    {
+        true
+    }
+
     /// Where this rail is, for pairing it with one of a peer's. The answer never changes while a
     /// worker has the rail. Rails that keep the default face the peer's in order.
     fn reach(&self) -> Reach {
         Reach::default()
+    }
+
+    /// Whether lanes can be opened. A lane that has never worked waits for that, without trying. Call
+    /// [`Worker::review_rails`](crate::Worker::review_rails) when it becomes true.
+    fn is_up(&self) -> bool {
+        true
     }
 
     /// The send queue of `lane`, unless that is not open.
@@ -89,6 +105,19 @@ pub trait Driver<M> {
     /// came before the call may raise none, so poll once more before sleeping. Returns `false` if
     /// no wake-up will come, and the caller must keep polling.
     fn arm(&mut self) -> bool;
+
+    /// Whether that wake-up also comes when a lane that has refused work has room again. If not, the core
+    /// is never idle while a lane refuses work and has none that could finish.
+    fn wakes_for_room(&self) -> bool {
+        false
+    }
+
+    /// Stops reading `memory` for the messages that have been posted on `lane`, which still arrive whole. Returns whether
+    /// it has, as a driver has at once that copies each payload as it is posted. If not, a deadline ends no software put
+    /// before the peer has answered.
+    fn release_payloads(&mut self, _lane: LaneId, _memory: &M) -> bool {
+        false
+    }
 
     /// Tells of a region that `lane`'s peer lets this side map, and of the `secret` that the peer wants
     /// to see first. The lane may be in any state. This holds until
@@ -135,10 +164,10 @@ pub trait Poster<M> {
     /// What comes of it.
     type Output;
 
-    /// Does it.
+    /// Posts on the lane's queue.
     fn post_to(self, queue: &mut impl Queue<M>) -> Self::Output;
 
-    /// Does without, because the lane is not open.
+    /// Gives the result for a lane that is not open, and so has no queue.
     fn refuse(self) -> Self::Output;
 }
 

@@ -13,17 +13,6 @@ pub enum Work<'a, M> {
         /// Where they go.
         to: Target,
     },
-    /// A write whose bytes the driver copies during the call.
-    WriteInline {
-        /// The region that holds the bytes.
-        memory: &'a M,
-        /// Where they start in it.
-        offset: u64,
-        /// How many there are.
-        length: u32,
-        /// Where they go.
-        to: Target,
-    },
     /// Reads the peer's memory.
     Read {
         /// Where the bytes are.
@@ -45,6 +34,18 @@ pub enum Work<'a, M> {
     /// behind writes only along the same path, so nothing less proves that those have reached the
     /// device. A rail that has no such path treats it as a [`Probe`](Self::Probe).
     DeviceProbe(DeviceByte),
+    // With the two that carry bytes at the end, the compiler leaves them out of code for the others.
+    /// A write whose bytes the driver copies during the call.
+    WriteInline {
+        /// The region that holds the bytes.
+        memory: &'a M,
+        /// Where they start in it.
+        offset: u64,
+        /// How many there are.
+        length: u32,
+        /// Where they go.
+        to: Target,
+    },
     /// Sends a message.
     Send {
         /// At most [`HEADER_BYTES_MAX`](super::HEADER_BYTES_MAX) bytes, copied during the call.

@@ -7,39 +7,51 @@
 use super::Emulation;
 use crate::collections::Handle;
 use crate::driver::{Destination, Driver, Payload, Received, Refusal, Work};
-use crate::endpoint::{Incoming, Peer, Shared, Violation, ensure};
+use crate::endpoint::{Incoming, Peer, ProtocolViolation, Shared, ensure};
 use crate::error::Failure;
-use crate::lane::{Owner, Role, Unit};
+use crate::lane::{LaneBurst, Owner, Role, Unit};
 use crate::memory::{Fault, Memory};
-use crate::region::{Buffer, Extent, Kind, Method, Purpose, Route, Way};
+use crate::region::{
+    Binding, BounceBuffer, BounceUse, Extent, Method, OperationKind, PART_OVERLAP_BYTES, Route,
+};
 use crate::request::Stamp;
-use crate::wire::{Access, CompletionFlags, CompletionHeader, Direction, Header, Status};
+use crate::staging::{is_staged as has_stages, staging, with_bytes};
+use crate::wire::{
+    AccessedRange, CompletionFlags, CompletionHeader, Direction, Header, ReplyStatus,
+};
 
 impl Emulation<'_, '_> {
     /// The longest piece that travels by `method`.
     #[inline]
     pub fn piece_bytes<D, M>(&self, peer: &Peer<D, M>, method: Method) -> u32 {
-        let (native, terms) = (peer.endpoint.piece_bytes(), peer.endpoint.terms());
+        let (native, parameters) = (peer.endpoint.piece_bytes(), peer.endpoint.parameters());
         match method {
             Method::Native => native,
+            Method::Parted => native.min(PART_OVERLAP_BYTES),
             Method::Staged => native.min(self.bounce.buffer_bytes()),
-            Method::Software => native.min(terms.payload_bytes_max),
-            Method::Rendezvous => terms.rendezvous_bytes,
+            Method::Software => native.min(parameters.payload_bytes_max),
+            Method::Rendezvous => parameters.rendezvous_bytes,
         }
     }
 
     /// Posts a piece of admitted work on a live lane, by its method.
     #[inline(always)]
-    pub fn post<M: Memory>(
+    pub fn post<D: Driver<M>, M: Memory>(
         &mut self,
-        peer: &mut Peer<impl Driver<M>, M>,
+        peer: &mut Peer<D, M>,
         ordinal: usize,
         piece: &Extent,
         owner: (Stamp, Owner),
     ) -> Result<(), Refusal> {
         match piece.path.method {
             Method::Native => post_native(peer, ordinal, piece, owner),
-            _ => self.post_emulated(peer, ordinal, piece, owner),
+            Method::Parted if crate::HAS_GROWTH => {
+                let Shared { rails, regions, remotes, .. } = &mut *peer.shared;
+                let route = Route::of(regions, remotes, piece.path);
+                peer.lanes[ordinal].post_parted(rails, route, piece, owner)
+            }
+            _ if D::carries_messages() => self.post_emulated(peer, ordinal, piece, owner),
+            _ => unreachable!("no other method is chosen without messages"),
         }
     }
 
@@ -51,22 +63,34 @@ impl Emulation<'_, '_> {
         piece: &Extent,
         (stamp, owner): (Stamp, Owner),
     ) -> Result<(), Refusal> {
-        let (lane, method) = (&peer.lanes[ordinal], piece.path.method);
-        let (is_put, is_staged) = (piece.path.kind == Kind::Put, method == Method::Staged);
+        let method = piece.path.method;
+        let (is_put, is_staged) = (piece.path.kind == OperationKind::Put, method == Method::Staged);
+        if peer.shared.regions.has_had_staged()
+            && !piece.path.kind.is_atomic()
+            && has_stages(peer.shared.regions.get(piece.path.local).memory())
+        {
+            peer.lanes[ordinal].copies.get_mut().is_used = true;
+            if is_put || method == Method::Software {
+                self.post_through_stage(peer, ordinal, piece, (stamp, owner))?;
+                count_piece(peer, ordinal, piece);
+                return Ok(());
+            }
+        }
+        let lane = &peer.lanes[ordinal];
         if lane.posted.is_full()
-            || !is_staged && !lane.has_room_to_ask(peer.endpoint.terms().window)
+            || !is_staged && !lane.has_room_to_ask(peer.endpoint.parameters().window)
         {
             return Err(Refusal::Full);
         }
         let mut take = |purpose| self.take_buffer(purpose, &mut peer.shared.counters.bounce_waits);
         let role = match method {
-            Method::Native => unreachable!("the driver does all of it"),
-            Method::Staged => Role::Staged(take(Purpose::Staging)?),
+            Method::Native | Method::Parted => unreachable!("the driver does all of it"),
+            Method::Staged => Role::Staged(take(BounceUse::Staging)?),
             Method::Software => Role::Software(None),
             Method::Rendezvous => Role::Software(Some(take(if is_put {
-                Purpose::Outgoing
+                BounceUse::Outgoing
             } else {
-                Purpose::Incoming
+                BounceUse::Incoming
             })?)),
         };
         let unit = &Unit::piece(owner, role, stamp, piece);
@@ -76,13 +100,8 @@ impl Emulation<'_, '_> {
         });
         posted.inspect_err(|_| _ = unit.buffer().map(|buffer| self.give_back(buffer)))?;
 
-        let (lane, counters) = (&mut peer.lanes[ordinal], &mut peer.shared.counters);
-        match method {
-            Method::Staged => counters.staged_pieces += 1,
-            Method::Rendezvous => counters.rendezvous_pieces += 1,
-            _ => counters.software_pieces += 1,
-        }
-        lane.traffic.count(1, piece.bytes());
+        count_piece(peer, ordinal, piece);
+        let lane = &mut peer.lanes[ordinal];
         if is_staged && lane.is_doorbell_due(0, piece.bytes()) {
             lane.ring(peer.shared.rails);
         }
@@ -95,19 +114,19 @@ impl Emulation<'_, '_> {
         let (Some(buffer), Some(path)) = (unit.buffer(), unit.path) else { return Ok(()) };
         let regions = &peer.shared.regions;
         let source = (regions.get(path.local).memory(), unit.local_offset);
-        if path.kind == Kind::Put {
+        if path.kind == OperationKind::Put {
             self.fill(regions, buffer, source, unit.length)
         } else {
             Ok(())
         }
     }
 
-    fn post_staged<M>(
+    pub(super) fn post_staged<M>(
         &self,
         peer: &mut Peer<impl Driver<M>, M>,
         ordinal: usize,
         piece: &Extent,
-        buffer: Buffer,
+        buffer: BounceBuffer,
         unit: &Unit,
     ) -> Result<(), Refusal> {
         let (lane, Shared { rails, regions, remotes, .. }) =
@@ -115,8 +134,8 @@ impl Emulation<'_, '_> {
         let (route, (region, offset)) =
             (Route::of(regions, remotes, piece.path), self.locate(buffer));
         let near = regions.span(region, lane.rail(), offset, unit.length);
-        let far = route.target(lane.rail(), piece.remote_offset);
-        if piece.path.kind == Kind::Get {
+        let far = route.target_in_part(lane.column(), piece.remote_offset);
+        if piece.path.kind == OperationKind::Get {
             return lane.post_one(rails, Work::Read { from: far, to: near }, unit);
         }
         let writes_device = route.writes_device() && unit.length > 0;
@@ -131,6 +150,17 @@ impl Emulation<'_, '_> {
         Ok(())
     }
 
+    /// What a lane's next ask says of its piece.
+    #[inline(always)]
+    pub(super) fn access<D, M>(peer: &Peer<D, M>, ordinal: usize, piece: &Extent) -> AccessedRange {
+        AccessedRange {
+            request: Handle(peer.lanes[ordinal].next_ask().0.into()),
+            region: peer.shared.remotes.get(piece.path.remote).region,
+            offset: piece.remote_offset,
+            length: piece.bytes() as u32,
+        }
+    }
+
     #[inline]
     fn ask<M: Memory>(
         &self,
@@ -139,31 +169,26 @@ impl Emulation<'_, '_> {
         piece: &Extent,
         unit: &Unit,
     ) -> Result<(), Refusal> {
-        let (lane, Shared { rails, regions, remotes, .. }) =
-            (&mut peer.lanes[ordinal], &mut *peer.shared);
-        let access = Access {
-            request: Handle(lane.awaited.tail().0.into()),
-            region: remotes.get(piece.path.remote).region,
-            offset: piece.remote_offset,
-            length: unit.length,
-        };
+        let access = Self::access(peer, ordinal, piece);
+        let (lane, Shared { rails, regions, .. }) = (&mut peer.lanes[ordinal], &mut *peer.shared);
         let mut payload = Payload::Bytes(&[]);
         let header = match (piece.path.kind, unit.buffer()) {
             (kind, Some(buffer)) => {
-                let direction = if kind == Kind::Put { Direction::Put } else { Direction::Get };
+                let direction =
+                    if kind == OperationKind::Put { Direction::Put } else { Direction::Get };
                 let (region, offset) = self.locate(buffer);
                 Header::Rendezvous(access, direction, regions.target(region, lane.rail(), offset))
             }
-            (Kind::Put, None) => {
+            (OperationKind::Put, None) => {
                 let memory = regions.get(piece.path.local).memory();
                 payload =
                     Payload::Region { memory, offset: piece.local_offset, length: unit.length };
                 Header::Put(access)
             }
-            (Kind::Get, None) => Header::Get(access),
+            (OperationKind::Get, None) => Header::Get(access),
             (_, None) => Header::Atomic(access, piece.update()),
         };
-        lane.ask(rails, peer.endpoint.terms().window, &header, payload, unit)
+        lane.ask(rails, peer.endpoint.parameters().window, &header, payload, unit)
     }
 
     /// Takes back the bounce buffer of a piece that has finished. A get's bytes go to their place first,
@@ -174,9 +199,9 @@ impl Emulation<'_, '_> {
         unit: &Unit,
         are_wanted: bool,
     ) -> Result<(), Fault> {
-        let (Some(buffer), Some(path)) = (unit.buffer(), unit.path) else { return Ok(()) };
+        let Some(buffer) = unit.buffer() else { return Ok(()) };
         let (regions, mut result) = (&peer.shared.regions, Ok(()));
-        if path.kind == Kind::Get && are_wanted {
+        if let Some(path) = unit.path.filter(|path| path.kind == OperationKind::Get && are_wanted) {
             let place = (regions.get(path.local).memory(), unit.local_offset);
             result = self.empty(regions, buffer, place, unit.length);
         }
@@ -190,14 +215,22 @@ impl Emulation<'_, '_> {
         &mut self,
         peer: &mut Peer<impl Driver<M>, M>,
         incoming: &mut Incoming,
-        (handle, status, bytes, value): (Handle, Status, u32, u64),
-    ) -> Result<Option<(Unit, Failure)>, Violation> {
-        let (awaited, bit) = (&peer.lanes[incoming.ordinal].awaited, 1 << incoming.ordinal);
-        let unit = *awaited.get(0).ok_or(Violation)?;
-        let path = unit.path.filter(|_| handle.0 == awaited.head().0.into()).ok_or(Violation)?;
-        let has_data = status == Status::Done && path.kind == Kind::Get && unit.buffer().is_none();
+        (handle, status, bytes, value): (Handle, ReplyStatus, u32, u64),
+    ) -> Result<Option<(Unit, Failure)>, ProtocolViolation> {
+        let (lane, bit) = (&peer.lanes[incoming.ordinal], 1 << incoming.ordinal);
+        let (place, unit) = lane.unanswered().ok_or(ProtocolViolation)?;
+        ensure(handle.0 == lane.awaited.head().plus(place).0.into())?;
+        if crate::HAS_BATCHES && matches!(unit.owner, Owner::Expired { .. }) {
+            return Ok(None);
+        }
+        let path = unit.path.ok_or(ProtocolViolation)?;
+        let is_shared = unit.stage().is_some_and(|it| staging::<M>().shared_offset(it).is_some());
+        let has_data = status == ReplyStatus::Done
+            && path.kind == OperationKind::Get
+            && unit.buffer().is_none()
+            && !is_shared;
         ensure(self.state.answered & bit == 0)?;
-        ensure(status != Status::Done || bytes == unit.length)?;
+        ensure(status != ReplyStatus::Done || bytes == unit.length)?;
         ensure(incoming.payload_bytes == if has_data { unit.length } else { 0 })?;
 
         let destination = if has_data {
@@ -206,12 +239,18 @@ impl Emulation<'_, '_> {
         } else {
             Destination::Discard
         };
-        let failure = match (incoming.store(peer.shared.rails, destination), status) {
+        let received = match unit.stage().filter(|_| has_data) {
+            Some(stage) => with_bytes::<M, _>(stage, |bytes| {
+                incoming.store(peer.shared.rails, Destination::Bytes(bytes))
+            }),
+            None => incoming.store(peer.shared.rails, destination),
+        };
+        let failure = match (received, status) {
             (Received::Partial, _) => return Ok(None),
             (Received::Fault, _) => Some(Failure::LocalMemory),
-            (_, Status::Refused) => Some(Failure::WrongKey),
-            (_, Status::Fault) => Some(Failure::RemoteMemory),
-            (_, Status::Done) => None,
+            (_, ReplyStatus::Refused) => Some(Failure::WrongKey),
+            (_, ReplyStatus::Fault) => Some(Failure::RemoteMemory),
+            (_, ReplyStatus::Done) => None,
         };
         self.state.answered |= bit;
         self.state.refused |= if failure.is_some() { bit } else { 0 };
@@ -219,22 +258,21 @@ impl Emulation<'_, '_> {
         Ok(failure.map(|failure| (unit, failure)))
     }
 
-    /// Takes the lane's oldest awaited unit out of its ring. Returns it, and whether it has succeeded.
+    /// Returns the lane's oldest unanswered unit, which the peer has completed, and whether it has succeeded.
     #[inline]
     pub fn take_completion<D, M>(
         &mut self,
         peer: &mut Peer<D, M>,
         ordinal: usize,
         header: CompletionHeader,
-    ) -> Result<(Unit, bool), Violation> {
-        let (awaited, bit) = (&mut peer.lanes[ordinal].awaited, 1 << ordinal);
-        let unit = *awaited.get(0).ok_or(Violation)?;
+    ) -> Result<(Unit, bool), ProtocolViolation> {
+        let ((_, unit), bit) =
+            (peer.lanes[ordinal].unanswered().ok_or(ProtocolViolation)?, 1 << ordinal);
         let needs_reply =
-            unit.buffer().is_some() || unit.path.is_some_and(|it| it.kind != Kind::Put);
+            unit.path.is_some_and(|it| it.kind != OperationKind::Put || unit.buffer().is_some());
         ensure(header.endpoint == peer.endpoint.id().0.0)?;
         ensure(header.flags.contains(CompletionFlags::RENDEZVOUS) == unit.buffer().is_some())?;
         ensure(self.state.answered & bit != 0 || !needs_reply)?;
-        awaited.finish(1);
         let has_succeeded = self.state.refused & bit == 0;
         self.forget_reply(ordinal);
         Ok((unit, has_succeeded))
@@ -247,6 +285,17 @@ impl Emulation<'_, '_> {
     }
 }
 
+#[inline(always)]
+fn count_piece<D, M>(peer: &mut Peer<D, M>, ordinal: usize, piece: &Extent) {
+    let counters = &mut peer.shared.counters;
+    match piece.path.method {
+        Method::Staged => counters.staged_pieces += 1,
+        Method::Rendezvous => counters.rendezvous_pieces += 1,
+        _ => counters.software_pieces += 1,
+    }
+    peer.lanes[ordinal].traffic.count(1, piece.bytes());
+}
+
 /// A burst of one, for work that has waited or was lost.
 #[inline(never)]
 fn post_native<M>(
@@ -255,7 +304,9 @@ fn post_native<M>(
     piece: &Extent,
     owner: (Stamp, Owner),
 ) -> Result<(), Refusal> {
-    let way = &mut { Way::NONE };
-    let (burst, rails) = peer.burst_on(ordinal, piece.path, owner.0, way)?;
-    burst.post(rails, piece.ranges(), false, owner)
+    let binding = &mut { Binding::NONE };
+    let (burst, rails) = peer.burst_on(ordinal, piece.path, owner.0, binding)?;
+    // It may have been cut before the endpoint got a second lane, and shorter pieces.
+    let binding = &Binding { piece_bytes: u32::MAX, ..*burst.binding };
+    LaneBurst { binding, ..burst }.post(rails, piece.ranges(), false, owner)
 }

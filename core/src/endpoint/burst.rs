@@ -2,17 +2,18 @@
 //! units do.
 
 use super::{Endpoint, lanes};
+use crate::collections::lowest_one;
 use crate::driver::{Driver, Taken, Transfer};
 use crate::id::RequestId;
-use crate::lane::{Bookkeeper, Burst, Class, DOORBELL_BYTES, Hazard, Lane, Manner, Owner};
-use crate::region::{Bounds, Kind, Route, Way};
+use crate::lane::{Class, DOORBELL_BYTES, Hazard, Lane, LaneBurst, Owner, PostFlags, Recorder};
+use crate::region::{Binding, Bounds, OperationKind, Route};
 use crate::request::{Requests, Reserve, Stamp};
 
 impl Endpoint<'_> {
-    /// How plain operations are posted on the first lane, unless it takes a [closer look](Self::find_way) to
+    /// How plain operations are posted on the first lane, unless it takes a [closer look](Self::find_binding) to
     /// tell. That is never more than fenced.
     #[inline(always)]
-    pub fn manner(&mut self, lane: &mut Lane, kind: Kind) -> Option<Manner> {
+    pub fn post_flags(&mut self, lane: &mut Lane, kind: OperationKind) -> Option<PostFlags> {
         if !self.is_clear {
             let (class, epoch) = (Class::of(kind), self.order.current());
             let may_ride = self.open & 1 != 0 && lane.is_dirty() && self.riders.intersects(class);
@@ -21,35 +22,39 @@ impl Endpoint<'_> {
                 return None;
             }
             self.order.join();
-            self.manner = match (lane.hazard(class, epoch, self.ordered), kind) {
-                (Hazard::None, _) => Manner::empty(),
-                (Hazard::Response, Kind::Put) => return None,
-                _ => Manner::FENCED,
+            self.post_flags = match (lane.hazard(class, epoch, self.ordered), kind) {
+                (Hazard::None, _) => PostFlags::empty(),
+                (Hazard::Response, OperationKind::Put) => return None,
+                _ => PostFlags::FENCED,
             };
         }
-        Some(self.manner.intersection(Manner::FENCED))
+        Some(self.post_flags.intersection(PostFlags::FENCED))
     }
 
-    /// Lets any route's operations past their fence if it can, on the first open lane that suits them. There
-    /// is no way if they must wait, or take more than one unit of the driver's. `lanes` is the worker's table.
+    /// Lets any route's operations past their fence if it can, and binds them to the first open lane that suits them.
+    /// There is no binding if they must wait, or take more than one unit of the driver's. `lanes` is the worker's
+    /// table.
     #[cfg_attr(for_speed, inline(always))]
-    pub fn find_way<M>(
+    pub fn find_binding<M>(
         &mut self,
         lanes: &mut [Lane],
         rails: &mut [impl Driver<M>],
         route: Route<M>,
-    ) -> Option<(Way, Manner)> {
+    ) -> Option<(Binding, PostFlags)> {
         if self.is_clear && route.is_plain() {
-            return Some((route.import().way, Manner::empty()));
+            return Some((route.import().binding, PostFlags::empty()));
         }
         if self.open == 0 || !route.is_native() || route.fills_device() {
             return None;
         }
         let lanes = &mut lanes[self.lanes()];
-        let open = self.open & lanes::suited(lanes, self.live, route);
+        let suited = lanes::suited(lanes, self.live, route);
+        // A new request for a nearer lane is sent only by a step, so the operation must go through one.
+        let open =
+            if self.request_nearer_lane(lanes, suited, route) { 0 } else { self.open & suited };
         let (class, epoch) = (Class::of(route.path().kind), self.order.current());
         let can_ride = || self.riders.intersects(class) && !route.is_relaxed();
-        if open == 0 || !self.order.clears(epoch, can_ride, || self.proofs.is_calm(lanes)) {
+        if open == 0 || !self.order.clears(epoch, can_ride, || self.visibility.is_complete(lanes)) {
             return None;
         }
         self.order.join();
@@ -57,7 +62,7 @@ impl Endpoint<'_> {
         if route.is_relaxed() {
             self.order.note_relaxed();
         }
-        let lane = &mut lanes[open.trailing_zeros() as usize];
+        let lane = &mut lanes[lowest_one(open)];
         let hazard = self.hazard(lane, class, epoch);
         lane.prepare(rails, route, hazard).ok()
     }
@@ -88,31 +93,31 @@ impl Endpoint<'_> {
         }
         let count = done as u32;
         if count > 0 {
-            if self.suspect.is_some() {
-                self.acquit(&units[..done]);
+            if self.retried.is_some() {
+                self.reset_retries(&units[..done]);
             }
             self.order.leave_native(count);
             lane.posted.finish(count);
-            lane.link.forgive();
+            lane.state.clear_failures();
         }
         count
     }
 }
 
-/// The books of operations that are posted as they are submitted.
-pub(crate) struct Books<'b, 'a> {
+/// Records the operations that are posted as they are submitted, in the endpoint's order and the table of requests.
+pub(crate) struct OperationRecorder<'b, 'a> {
     pub endpoint: &'b mut Endpoint<'a>,
     pub requests: &'b mut Requests<'a>,
     pub is_silent: bool,
 }
 
-impl Books<'_, '_> {
+impl OperationRecorder<'_, '_> {
     /// Posts an operation that has been checked, unless the lane does not take it now or as one piece, or it
     /// gets a completion and there is no slot for that. The request of a silent one means nothing.
     #[inline(always)]
     pub fn post<M>(
         self,
-        burst: Burst<M>,
+        burst: LaneBurst<M>,
         rails: &mut [impl Driver<M>],
         ranges: Transfer,
         is_urgent: bool,
@@ -123,12 +128,12 @@ impl Books<'_, '_> {
         burst.post(rails, ranges, is_urgent, self).ok()
     }
 
-    /// The same, for callers that share one copy of it in a build for size.
+    /// Like [`post`](Self::post), for callers that share one copy of it in a build for size.
     #[cfg_attr(for_speed, inline(always))]
     #[cfg_attr(not(for_speed), inline(never))]
     pub fn post_apart<M>(
         self,
-        burst: Burst<M>,
+        burst: LaneBurst<M>,
         rails: &mut [impl Driver<M>],
         ranges: Transfer,
         is_urgent: bool,
@@ -136,12 +141,12 @@ impl Books<'_, '_> {
         self.post(burst, rails, ranges, is_urgent)
     }
 
-    /// Does the same for the first of some transfers that have not been checked, and puts the request of each
-    /// in `ids` unless they are silent. Returns how many those are.
+    /// Posts the first of some transfers that have not been checked, and puts the request of each in `ids` unless they
+    /// are silent. Returns how many it has posted.
     #[inline(always)]
     pub fn post_run<M>(
         self,
-        mut burst: Burst<M>,
+        mut burst: LaneBurst<M>,
         rails: &mut [impl Driver<M>],
         (bounds, transfers): (&Bounds, &[Transfer]),
         ids: &mut [RequestId],
@@ -150,7 +155,8 @@ impl Books<'_, '_> {
         let slots =
             if is_silent { usize::MAX } else { requests.spare(Reserve::Operation) as usize };
         let transfers = &transfers[..transfers.len().min(burst.room()).min(slots)];
-        let (count, bytes) = bounds.count_allowed(transfers, burst.way.piece_bytes, DOORBELL_BYTES);
+        let (count, bytes) =
+            bounds.count_allowed(transfers, burst.binding.piece_bytes, DOORBELL_BYTES);
         if count == 0 {
             return 0;
         }
@@ -177,7 +183,7 @@ impl Books<'_, '_> {
     }
 }
 
-impl Bookkeeper for Books<'_, '_> {
+impl Recorder for OperationRecorder<'_, '_> {
     const MAY_FINISH: bool = true;
     type Receipt = RequestId;
 

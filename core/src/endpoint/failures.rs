@@ -1,14 +1,14 @@
 //! Failing and cancelling work, and who is told: later fences, the next flush and a close, until the
 //! failure is acknowledged.
 
-use super::ledger::Ledger;
+use super::failure_log::FailureLog;
 use super::{Endpoint, Peer};
 use crate::driver::Driver;
 use crate::error::{Error, Failure, Reason};
 use crate::index::RequestIndex;
 use crate::lane::{Owner, Unit};
 use crate::operation::Event;
-use crate::request::{Body, Flags, Probes, Requests, Stage, Stamp};
+use crate::request::{Body, Flags, Probes, RequestState, Requests, Stamp};
 
 impl Endpoint<'_> {
     /// Ends a new request that is behind a broken fence.
@@ -19,9 +19,9 @@ impl Endpoint<'_> {
             self.outbox.withdraw(number);
         }
         request.fail(Failure::FenceBroken);
-        request.enter(Stage::InFlight);
+        request.enter(RequestState::InFlight);
         let is_silent = request.flags().contains(Flags::SILENT);
-        self.ledger.note_failure(request.stamp().serial, Failure::FenceBroken, is_silent);
+        self.failure_log.note_failure(request.stamp().serial, Failure::FenceBroken, is_silent);
         self.queues.end(requests, index);
     }
 }
@@ -37,7 +37,7 @@ impl<D, M> Peer<'_, '_, D, M> {
         // probe, or the close of the lanes if the endpoint is ending.
         let request = &self.requests[index];
         let is_posting =
-            request.flags().contains(Flags::POSTED) && request.stage() != Stage::InFlight;
+            request.flags().contains(Flags::POSTED) && request.stage() != RequestState::InFlight;
         let unproved =
             request.path().filter(|&path| is_posting && self.shared.route(path).fills_device());
         match (unproved, request.body()) {
@@ -55,9 +55,12 @@ impl<D, M> Peer<'_, '_, D, M> {
         let request = &mut self.requests[index];
         let before = request.failure();
         request.fail(failure);
-        if let (None, Body::Notify(number)) = (before, request.body()) {
-            self.endpoint.outbox.withdraw(number);
+        match (before, request.body()) {
+            (None, Body::Notify(number)) => self.endpoint.outbox.withdraw(number),
+            (None, Body::Parts) => self.drop_outgoing(),
+            _ => {}
         }
+        let request = &self.requests[index];
         let counts = match request.flags().contains(Flags::ACKNOWLEDGED) {
             true => request.failure() != Some(Failure::Cancelled),
             false => before.is_none(),
@@ -89,7 +92,7 @@ impl<D, M> Peer<'_, '_, D, M> {
         if self.endpoint.order.is_whole() {
             return;
         }
-        for stage in self.ready_queues().chain([Stage::Parked]) {
+        for stage in self.ready_queues().chain([RequestState::Parked]) {
             let mut next = self.first_in(stage);
             while let Some(index) = next {
                 next =
@@ -113,8 +116,9 @@ impl<D, M> Peer<'_, '_, D, M> {
 
     /// Counts a failure against fences and flushes. Returns whether it has broken fences that were whole.
     fn note_failure(&mut self, stamp: Stamp, failure: Failure, is_silent: bool) -> bool {
-        if self.endpoint.ledger.note_failure(stamp.serial, failure, is_silent) {
-            self.shared.swept = Some(Ledger::report(self.shared.swept, failure, is_silent));
+        if self.endpoint.failure_log.note_failure(stamp.serial, failure, is_silent) {
+            self.shared.flush_all_failure =
+                Some(FailureLog::report(self.shared.flush_all_failure, failure, is_silent));
         }
         self.endpoint.order.note_failure(stamp.epoch)
     }
@@ -140,7 +144,9 @@ impl<D, M> Peer<'_, '_, D, M> {
         }
         request.mark(Flags::CANCELLED);
         self.endpoint.note_cancellation();
-        if request.stage() != Stage::InFlight && !matches!(request.body(), Body::DeviceGet(..)) {
+        if request.stage() != RequestState::InFlight
+            && !matches!(request.body(), Body::DeviceGet(..))
+        {
             self.fail_and_break(index, Failure::Cancelled);
         }
     }
@@ -156,7 +162,7 @@ impl<D, M> Peer<'_, '_, D, M> {
     pub fn acknowledge(&mut self) {
         let own = self.endpoint.index();
         self.endpoint.order.acknowledge();
-        self.endpoint.ledger.take_unclaimed();
+        self.endpoint.failure_log.take_unclaimed();
         self.requests.acknowledge_ended(own);
         for lane in &*self.lanes {
             for unit in lane.posted.all() {
@@ -167,7 +173,7 @@ impl<D, M> Peer<'_, '_, D, M> {
         }
         // A flush, or work behind a fence, that already waits for a cancel must hear of it.
         let latest = self.endpoint.order.latest();
-        let is_flushing = self.endpoint.ledger.is_being_flushed();
+        let is_flushing = self.endpoint.failure_log.is_being_flushed();
         for index in self.requests.slots().indices() {
             let request = &mut self.requests[index];
             if !request.is_pending() || request.is_flush() || request.endpoint() != own {
@@ -200,13 +206,13 @@ impl<D, M> Peer<'_, '_, D, M> {
         let is_forced = matches!(reason, Reason::Aborted | Reason::Revoked);
         let is_in_doubt = !was_delivered && !is_forced;
         let unproved = (endpoint.was_closed && !is_orderly).then_some(Failure::Indeterminate);
-        let untold = endpoint.ledger.untold().or(endpoint
+        let untold = endpoint.failure_log.untold().or(endpoint
             .outbox
             .loss()
             .or(unproved)
             .filter(|_| is_in_doubt));
         if let Some(failure) = untold {
-            self.shared.journal.push(Event::WorkLost { endpoint: endpoint.id, failure });
+            self.shared.events.push(Event::WorkLost { endpoint: endpoint.id, failure });
         }
         let is_incomplete = endpoint.was_closed && is_orderly && (has_unseen || untold.is_some());
         if is_incomplete { Reason::Incomplete } else { reason }

@@ -10,12 +10,12 @@ use crate::error::Failure;
 use crate::id::RequestId;
 use crate::index::RequestIndex;
 use crate::lane::{Lane, Owner, Unit};
-use crate::region::Path;
-use crate::request::{Body, Flags, Probes, Request, Stage, Stamp};
+use crate::region::RouteKey;
+use crate::request::{Body, Flags, Probes, Request, RequestState, Stamp};
 
 /// What an endpoint has yet to prove, besides the writes of its dirty lanes.
 #[derive(Debug)]
-pub(super) struct Proofs {
+pub(super) struct Visibility {
     /// The unfinished probes of fences. Others are units of their requests and batches.
     fence_probes: u32,
     /// Whether a dirty lane was retired, so that every live lane must be probed in its place.
@@ -23,13 +23,18 @@ pub(super) struct Proofs {
     retirements: u32,
 }
 
-impl Proofs {
+impl Visibility {
     pub const NONE: Self = Self { fence_probes: 0, is_owed_everywhere: false, retirements: 0 };
 
     /// Whether every write that has finished is visible.
     #[inline]
-    pub fn is_calm(&self, lanes: &[Lane]) -> bool {
+    pub fn is_complete(&self, lanes: &[Lane]) -> bool {
         self.fence_probes == 0 && !self.is_owed_everywhere && !lanes.iter().any(Lane::is_dirty)
+    }
+
+    /// Whether no probe of a fence is under way.
+    pub const fn is_idle(&self) -> bool {
+        self.fence_probes == 0
     }
 
     pub const fn begin_fence_probe(&mut self) {
@@ -42,13 +47,18 @@ impl Proofs {
 
     pub const fn note_retirement(&mut self, lane: &Lane) {
         self.is_owed_everywhere |= lane.is_busy() || lane.is_dirty();
+        self.note_other_lanes();
+    }
+
+    /// From now on, work may take other lanes than it would have.
+    pub const fn note_other_lanes(&mut self) {
         self.retirements = self.retirements.wrapping_add(1);
     }
 }
 
 /// The work that probes go behind.
 #[derive(Clone, Copy)]
-pub(crate) enum Scope {
+pub(crate) enum ProbeScope {
     /// All of it, on every lane.
     Everything,
     /// Native work that was posted on these lanes, from when so many had been retired. If another has
@@ -59,7 +69,7 @@ pub(crate) enum Scope {
 impl Endpoint<'_> {
     /// How many lanes it has retired.
     pub const fn retirements(&self) -> u32 {
-        self.proofs.retirements
+        self.visibility.retirements
     }
 }
 
@@ -82,15 +92,15 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
         ));
         let index = RequestIndex(id.0.index());
         endpoint.order.enter_native(1);
-        let inherited = endpoint.ledger.begin_flush(stamp.serial);
+        let inherited = endpoint.failure_log.begin_flush(stamp.serial);
         let (units, is_done) = self.post_probes(
             &mut probes,
-            Scope::Everything,
+            ProbeScope::Everything,
             &Unit::marker(Owner::Request(index), stamp),
         );
         self.ring_lanes();
         let request = &mut self.requests[index];
-        request.enter(Stage::InFlight);
+        request.enter(RequestState::InFlight);
         request.report(inherited);
         request.advance(units, Body::Flush(probes, None));
         match (is_done, units) {
@@ -111,7 +121,7 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
         };
         let Body::Flush(mut probes, parent) = self.requests[index].body() else { return false };
         let marker = Unit::marker(Owner::Request(index), self.requests[index].stamp());
-        let (units, is_done) = self.post_probes(&mut probes, Scope::Everything, &marker);
+        let (units, is_done) = self.post_probes(&mut probes, ProbeScope::Everything, &marker);
         self.requests[index].advance(units, Body::Flush(probes, parent));
         if is_done {
             self.leave_queue(index);
@@ -123,7 +133,7 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
     pub fn post_behind_get(
         &mut self,
         index: RequestIndex,
-        path: Path,
+        path: RouteKey,
         mut probes: Probes,
     ) -> Result<(), Refusal> {
         let marker = Unit::marker(Owner::Request(index), self.requests[index].stamp());
@@ -131,24 +141,29 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
         let all = self.all_lanes();
         let lanes = if self.endpoint.live == all { self.suited_lanes(all, path) } else { all };
         let marker = Unit { path: Some(path), ..marker };
-        let (units, is_done) = self.post_probes(&mut probes, Scope::Native(lanes, 0), &marker);
+        let (units, is_done) = self.post_probes(&mut probes, ProbeScope::Native(lanes, 0), &marker);
         self.requests[index].advance(units, Body::DeviceGet(path, probes));
         is_done.then(|| self.leave_queue(index)).ok_or(Refusal::Full)
     }
 
     /// Goes on putting a probe on each lane that has work or is dirty. Returns the units that this has
     /// added, and whether every lane has its probe now.
-    pub fn post_probes(&mut self, probes: &mut Probes, scope: Scope, marker: &Unit) -> (u16, bool) {
+    pub fn post_probes(
+        &mut self,
+        probes: &mut Probes,
+        scope: ProbeScope,
+        marker: &Unit,
+    ) -> (u16, bool) {
         debug_assert!(!self.endpoint.has_lost_units);
-        if !self.hand_on_debt() {
+        if !self.inherit_dirtiness() {
             return (0, false);
         }
-        let retirements = self.endpoint.proofs.retirements;
+        let retirements = self.endpoint.visibility.retirements;
         if probes.retirements != retirements {
             *probes = Probes { done: 0, retirements };
         }
         let lanes = match scope {
-            Scope::Native(lanes, since) if retirements == since => lanes,
+            ProbeScope::Native(lanes, since) if retirements == since => lanes,
             _ => self.all_lanes(),
         };
         let mut units = 0;
@@ -156,7 +171,7 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
             let is_due = self.lanes[ordinal].is_dirty() || self.lanes[ordinal].is_busy();
             if !is_due
                 || self
-                    .mark(ordinal, matches!(scope, Scope::Everything), marker, &mut units)
+                    .mark(ordinal, matches!(scope, ProbeScope::Everything), marker, &mut units)
                     .is_ok()
             {
                 probes.done |= 1 << ordinal;
@@ -174,15 +189,17 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
         marker: &Unit,
         units: &mut u16,
     ) -> Result<(), Refusal> {
-        if self.endpoint.live >> ordinal & 1 == 0 {
+        if self.endpoint.live >> ordinal & 1 == 0
+            || self.lanes[ordinal].holds_probe_back(covers_software)
+        {
             return Err(Refusal::Full);
         }
-        let (lane, terms) = (&mut self.lanes[ordinal], &self.endpoint.terms);
-        let is_native = terms.native.contains(Native::TRANSFERS);
+        let (lane, parameters) = (&mut self.lanes[ordinal], &self.endpoint.parameters);
+        let is_native = parameters.native.contains(Native::TRANSFERS);
         let has_software = covers_software
             && lane.awaited.newest().is_some_and(|newest| newest.owner != marker.owner);
-        if !is_native || has_software {
-            lane.probe_in_software(self.shared.rails, terms.window, !is_native, marker)?;
+        if D::carries_messages() && (!is_native || has_software) {
+            lane.probe_in_software(self.shared.rails, parameters.window, !is_native, marker)?;
             *units += 2;
         }
         if is_native {
@@ -203,7 +220,7 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
             (&self.endpoint.queues, self.endpoint.session == Session::Closing);
         let is_due =
             (queues.has_parked() || is_closing) && !queues.has_ready() && !queues.has_running();
-        if !is_due || !self.hand_on_debt() {
+        if !is_due || !self.inherit_dirtiness() {
             return false;
         }
         let (marker, mut moved) = (Unit::marker(Owner::Fence, Stamp::NONE), false);
@@ -213,7 +230,7 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
                 && self.mark(ordinal, false, &marker, &mut units).is_ok()
             {
                 if units > 0 {
-                    self.endpoint.proofs.begin_fence_probe();
+                    self.endpoint.visibility.begin_fence_probe();
                 }
                 self.shared.counters.fence_probes += 1;
                 moved = true;
@@ -225,36 +242,36 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
     /// Makes the live lanes dirty in the place of one that was retired. Returns `false` if that must
     /// wait until one is live.
     #[inline]
-    fn hand_on_debt(&mut self) -> bool {
-        let (proofs, live) = (&mut self.endpoint.proofs, self.endpoint.live);
-        if proofs.is_owed_everywhere && live != 0 {
+    fn inherit_dirtiness(&mut self) -> bool {
+        let (visibility, live) = (&mut self.endpoint.visibility, self.endpoint.live);
+        if visibility.is_owed_everywhere && live != 0 {
             ones(live).for_each(|ordinal| self.lanes[ordinal].note_write());
-            proofs.is_owed_everywhere = false;
+            visibility.is_owed_everywhere = false;
         }
-        !proofs.is_owed_everywhere
+        !visibility.is_owed_everywhere
     }
 }
 
-/// Its part in flushes of the whole worker, which are called *sweeps*.
+/// The endpoint's part in flushes of the whole worker.
 impl<D, M> Peer<'_, '_, D, M> {
-    /// Takes a new sweep's place in the endpoint's order. Returns the failure that it inherits.
-    pub fn begin_sweep(&mut self) -> Option<Failure> {
+    /// Gives a new flush of the whole worker its place in the endpoint's order. Returns the failure that it inherits.
+    pub fn begin_flush_all(&mut self) -> Option<Failure> {
         let is_settled = self.endpoint.is_settled(self.lanes);
         let serial = self.endpoint.order.take_stamp().serial;
-        self.endpoint.ledger.begin_sweep(serial, is_settled)
+        self.endpoint.failure_log.begin_flush_all(serial, is_settled)
     }
 
-    /// Whether a sweep must nest a flush in the endpoint.
-    pub fn needs_sweeping(&mut self) -> bool {
+    /// Whether a flush of the whole worker must nest a flush in the endpoint.
+    pub fn needs_nested_flush(&mut self) -> bool {
         if self.endpoint.is_settled(self.lanes) {
-            self.endpoint.ledger.end_sweeps();
+            self.endpoint.failure_log.end_flush_all();
         }
-        self.endpoint.ledger.is_being_swept()
+        self.endpoint.failure_log.is_in_flush_all()
     }
 
-    /// Does so, with a request slot for which there is room.
-    pub fn nest_flush(&mut self, sweep: RequestIndex) {
-        self.requests[sweep].hold(1);
-        self.enqueue(Body::Flush(Probes::NONE, Some(sweep)), Flags::SILENT);
+    /// Nests a flush for the request `flush_all`, in a request slot for which there is room.
+    pub fn nest_flush(&mut self, flush_all: RequestIndex) {
+        self.requests[flush_all].hold(1);
+        self.enqueue(Body::Flush(Probes::NONE, Some(flush_all)), Flags::SILENT);
     }
 }

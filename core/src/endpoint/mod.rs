@@ -1,53 +1,65 @@
 //! All that a worker knows of one peer.
 //!
-//! Work that nothing holds up is posted at once, in a [`Burst`]. Other work becomes a request, and
-//! passes through the endpoint's [queues](queues). Steps that need more than the endpoint's own
+//! Work that nothing holds up is posted at once, in a [`burst`]. Other work becomes a request, and
+//! passes through the endpoint's [`queues`]. Steps that need more than the endpoint's own
 //! state are methods of [`Peer`], in the file of their concern.
 
+mod agreement;
 mod burst;
+mod failure_log;
 mod failures;
 mod flush;
+mod fragments;
 mod handshake;
+mod imports;
 mod lanes;
-mod ledger;
-mod mailbox;
 mod notify;
 mod order;
+mod pairing;
+mod parameters;
 mod peer;
 mod queues;
 mod recovery;
 mod requests;
+mod routing;
 mod session;
-mod terms;
+mod spare;
+mod texts;
 mod upkeep;
-mod watch;
+mod watchdog;
 
-pub(crate) use burst::Books;
-pub(crate) use flush::Scope;
+pub(crate) use burst::OperationRecorder;
+pub(crate) use flush::ProbeScope;
+pub(crate) use fragments::{Fragment, NotificationInbox, NotificationOutbox};
 pub(crate) use handshake::{lanes_wanted, offers};
-pub(crate) use mailbox::{Inbox, Letter, Outbox};
-pub(crate) use peer::{Incoming, Peer, Shared, Violation, ensure};
-pub(crate) use recovery::Wreck;
+pub(crate) use parameters::Parameters;
+pub(crate) use peer::{Incoming, Peer, ProtocolViolation, Shared, ensure};
+pub(crate) use recovery::{FailureAnalysis, loss};
 pub(crate) use requests::Admission;
 pub(crate) use session::Session;
-pub(crate) use terms::Terms;
-pub(crate) use upkeep::{Errand, Others, sooner};
-pub(crate) use watch::TICKS;
+pub(crate) use texts::{Text, TextPage, Texts};
+pub(crate) use upkeep::{OtherWork, UpkeepAction, sooner};
+pub(crate) use watchdog::TICKS;
 
-use crate::collections::{Handle, Sequence};
+use crate::HAS_REROUTING;
+use crate::collections::{Handle, List, Sequence, count_ones, ones};
 use crate::counters::EndpointCounters;
 use crate::driver::Ordered;
+use crate::error::Reason;
 use crate::id::{EndpointId, WorkerId};
-use crate::index::EndpointIndex;
-use crate::lane::{Class, Lane, Manner};
+use crate::index::{EndpointIndex, RemoteIndex};
+use crate::lane::{Class, Lane, PostFlags};
+use crate::region::RailSet;
 use core::mem::discriminant;
 use core::ops::Range;
-use flush::Proofs;
-use ledger::Ledger;
+use failure_log::FailureLog;
+use flush::Visibility;
+use notify::Outgoing;
 use order::Order;
 use queues::Queues;
-use recovery::Suspect;
-use watch::Watch;
+use recovery::RetriedUnit;
+use routing::Routing;
+use watchdog::Watchdog;
 
 pub(crate) struct Endpoint<'a> {
     id: EndpointId,
@@ -56,28 +68,39 @@ pub(crate) struct Endpoint<'a> {
     deadline_us: Option<u64>,
     /// Whether the application knows of it.
     is_known: bool,
+    /// Whether the peer has been told that a lane is connected here, so that it may be using the endpoint.
+    is_reachable: bool,
     /// Whether the application has asked for a graceful close.
     was_closed: bool,
     peer: WorkerId,
     /// The peer's id for this endpoint.
     peer_endpoint: u64,
-    terms: Terms,
+    parameters: Parameters,
 
     /// Its lanes in the worker's table.
     lanes: Range<u16>,
+    /// Masks of the lanes that this side's work may take, of those that work, and of those that are both.
+    usable: u64,
+    working: u64,
     live: u64,
+    /// The peer's rails that its lanes may face. Imports have a column of keys for each.
+    peer_rails: RailSet,
+    /// This side's rails that were down when it greeted.
+    down_rails: RailSet,
+    /// It has none unless it is on RDMA, and both sides can reroute.
+    routing: [Option<Routing>; HAS_REROUTING as usize],
     /// The live lanes on which new work would pass nothing that waits.
     open: u64,
     /// Whether the first lane is among them, and no fence stands before new work either.
     is_clear: bool,
     /// How the next operation that needs no closer look is posted there.
-    manner: Manner,
+    post_flags: PostFlags,
     /// The lanes that wait for their probation to begin.
     unproved: u64,
     /// The lane for the next piece of a long transfer.
     next_lane: u8,
     /// The lane that carries its notifications until it is retired, which keeps them in order.
-    letter_lane: Option<u8>,
+    notification_lane: Option<u8>,
     /// What its one lane keeps in order, and so what may ride. With more lanes, nothing.
     ordered: Ordered,
     riders: Class,
@@ -85,24 +108,28 @@ pub(crate) struct Endpoint<'a> {
     piece_bytes: u32,
 
     order: Order,
-    ledger: Ledger,
+    failure_log: FailureLog,
     queues: Queues,
-    proofs: Proofs,
+    visibility: Visibility,
     /// Whether any of its lanes has lost units, which are posted before all else.
     has_lost_units: bool,
-    suspect: Option<Suspect>,
-    watch: Watch,
-    /// Its lanes keep their own traffic.
+    retried: Option<RetriedUnit>,
+    watchdog: Watchdog,
+    /// These leave out the traffic of the present lanes, which keep their own.
     counters: EndpointCounters,
-    outbox: Outbox<'a>,
-    inbox: Inbox<'a>,
-    /// Its session and its live lanes as [`review`](Self::review) last saw them.
-    standing: (Session, u64),
+    /// The peer's regions that it has imported.
+    pub imports: List<RemoteIndex>,
+    /// The one notification whose fragments are not all in the outbox yet. Later notifications wait for it.
+    outgoing: Option<Outgoing>,
+    outbox: NotificationOutbox<'a>,
+    inbox: NotificationInbox<'a>,
+    /// Its session and its working lanes as [`review`](Self::review) last saw them.
+    reviewed: (Session, u64),
 }
 
 impl<'a> Endpoint<'a> {
-    /// That of a slot with no peer.
-    pub const fn vacant(outbox: Outbox<'a>, inbox: Inbox<'a>) -> Self {
+    /// The endpoint of a slot with no peer.
+    pub const fn vacant(outbox: NotificationOutbox<'a>, inbox: NotificationInbox<'a>) -> Self {
         Self::new(EndpointId(Handle(0)), Session::Gone, Sequence(0), outbox, inbox)
     }
 
@@ -110,56 +137,72 @@ impl<'a> Endpoint<'a> {
         id: EndpointId,
         session: Session,
         start: Sequence,
-        outbox: Outbox<'a>,
-        inbox: Inbox<'a>,
+        outbox: NotificationOutbox<'a>,
+        inbox: NotificationInbox<'a>,
     ) -> Self {
         Self {
             id,
             session,
             deadline_us: None,
             is_known: false,
+            is_reachable: false,
             was_closed: false,
             peer: WorkerId(0),
             peer_endpoint: 0,
-            terms: Terms::NONE,
+            parameters: Parameters::NONE,
             lanes: 0..0,
+            usable: 0,
+            working: 0,
             live: 0,
+            peer_rails: RailSet::EMPTY,
+            down_rails: RailSet::EMPTY,
+            routing: [const { None }; HAS_REROUTING as usize],
             open: 0,
             is_clear: false,
-            manner: Manner::empty(),
+            post_flags: PostFlags::empty(),
             unproved: 0,
             next_lane: 0,
-            letter_lane: None,
+            notification_lane: None,
             ordered: Ordered::empty(),
             riders: Class::empty(),
             piece_bytes: 0,
             order: Order::new(start),
-            ledger: Ledger::new(start),
+            failure_log: FailureLog::new(start),
             queues: Queues::EMPTY,
-            proofs: Proofs::NONE,
+            visibility: Visibility::NONE,
             has_lost_units: false,
-            suspect: None,
-            watch: Watch::NEW,
+            retried: None,
+            watchdog: Watchdog::NEW,
             counters: EndpointCounters::NONE,
+            imports: List::EMPTY,
+            outgoing: None,
             outbox,
             inbox,
-            standing: (session, 0),
+            reviewed: (session, 0),
         }
     }
 
+    pub const fn has_notification_rings(&self) -> bool {
+        self.outbox.capacity() > 0
+    }
+
     /// Gives the slot the storage for its notifications.
-    pub const fn set_mailboxes(&mut self, outbox: Outbox<'a>, inbox: Inbox<'a>) {
+    pub const fn set_notification_rings(
+        &mut self,
+        outbox: NotificationOutbox<'a>,
+        inbox: NotificationInbox<'a>,
+    ) {
         (self.outbox, self.inbox) = (outbox, inbox);
     }
 
     /// Forgets the slot's last peer, keeps its storage, and waits for a greeting.
     pub fn begin(&mut self, id: EndpointId, start: Sequence, bounce_bytes: u32) {
-        let mut outbox = core::mem::replace(&mut self.outbox, Outbox::new(&mut []));
-        let mut inbox = core::mem::replace(&mut self.inbox, Inbox::new(&mut []));
+        let mut outbox = core::mem::replace(&mut self.outbox, NotificationOutbox::new(&mut []));
+        let mut inbox = core::mem::replace(&mut self.inbox, NotificationInbox::new(&mut []));
         outbox.start(start, 0);
         inbox.start(start, 0);
         *self = Self::new(id, Session::Listening, start, outbox, inbox);
-        self.terms.rendezvous_bytes = bounce_bytes;
+        self.parameters.rendezvous_bytes = bounce_bytes;
     }
 
     /// Makes a new endpoint the caller.
@@ -168,7 +211,7 @@ impl<'a> Endpoint<'a> {
         (self.session, self.peer, self.is_known) = (Session::Calling, callee, true);
     }
 
-    /// Takes the lanes that have been set aside for it, before the terms are known.
+    /// Takes the lanes that have been set aside for it, before the parameters are known.
     pub fn set_lanes(&mut self, lanes: Range<u16>) {
         debug_assert!(matches!(self.session, Session::Calling | Session::Listening));
         self.lanes = lanes;
@@ -182,10 +225,20 @@ impl<'a> Endpoint<'a> {
     #[inline(always)]
     const fn set_open(&mut self, open: u64) {
         (self.open, self.is_clear) = (open, open & 1 != 0 && self.order.is_clear());
-        self.manner = Manner::empty();
+        self.post_flags = PostFlags::empty();
     }
 
-    /// Call this after every step. Returns whether its session or its live lanes have changed.
+    const fn set_working(&mut self, ordinal: usize, is_working: bool) {
+        self.working = self.working & !(1 << ordinal) | (is_working as u64) << ordinal;
+        self.live = self.working & self.usable;
+    }
+
+    const fn set_usable(&mut self, usable: u64) {
+        (self.usable, self.live) = (usable, self.working & usable);
+        self.set_open(0);
+    }
+
+    /// Call this after every step. Returns whether the session has changed, or the set of lanes that work.
     #[inline]
     pub fn review(&mut self) -> bool {
         let is_held = self.session != Session::Open
@@ -193,8 +246,14 @@ impl<'a> Endpoint<'a> {
             || !self.order.is_whole()
             || self.queues.holds_all_lanes();
         self.set_open(if is_held { 0 } else { self.live & !self.queues.backlogged() });
-        let (session, live) = core::mem::replace(&mut self.standing, (self.session, self.live));
-        discriminant(&session) != discriminant(&self.session) || live != self.live
+        let (session, working) =
+            core::mem::replace(&mut self.reviewed, (self.session, self.working));
+        discriminant(&session) != discriminant(&self.session) || working != self.working
+    }
+
+    /// Has the next review see a change.
+    const fn call_for_action(&mut self) {
+        self.reviewed.1 = !self.working;
     }
 
     #[inline(always)]
@@ -237,8 +296,8 @@ impl Endpoint<'_> {
     }
 
     #[inline(always)]
-    pub const fn terms(&self) -> &Terms {
-        &self.terms
+    pub const fn parameters(&self) -> &Parameters {
+        &self.parameters
     }
 
     /// Its lanes in the worker's table.
@@ -250,6 +309,38 @@ impl Endpoint<'_> {
     #[inline(always)]
     pub const fn live(&self) -> u64 {
         self.live
+    }
+
+    /// The lanes on which the peer is answered. They include the live ones.
+    #[inline(always)]
+    pub const fn working(&self) -> u64 {
+        self.working
+    }
+
+    pub const fn down_rails(&self) -> RailSet {
+        self.down_rails
+    }
+
+    pub const fn peer_rails(&self) -> RailSet {
+        self.peer_rails
+    }
+
+    /// How many lanes its work may take.
+    pub const fn lane_count(&self) -> u16 {
+        count_ones(self.usable) as u16
+    }
+
+    /// Selects from the endpoint's `lanes` those that its work may take. There are none once it has given them back.
+    pub fn usable_lanes<'l, 'u>(
+        &self,
+        lanes: &'l [Lane<'u>],
+    ) -> impl Iterator<Item = &'l Lane<'u>> + use<'l, 'u> {
+        ones(self.usable).filter_map(|ordinal| lanes.get(ordinal))
+    }
+
+    /// Their local rails.
+    pub fn rails_of(&self, lanes: &[Lane]) -> RailSet {
+        RailSet::of(self.usable_lanes(lanes).map(Lane::rail))
     }
 
     /// The longest native piece.
@@ -268,7 +359,7 @@ impl Endpoint<'_> {
     }
 
     pub const fn pongs(&self) -> u64 {
-        self.watch.pongs()
+        self.watchdog.pongs()
     }
 
     #[inline(always)]
@@ -282,9 +373,23 @@ impl Endpoint<'_> {
         !self.order.is_idle() || self.queues.has_parked()
     }
 
+    /// At least as many as the request slots that its pending work has.
+    pub const fn held(&self) -> u32 {
+        self.order.active() + self.queues.parked_count()
+    }
+
+    /// Why it ends, once it has begun to.
+    pub const fn ending(&self) -> Option<Reason> {
+        if let Session::Ending(reason) | Session::Leaving(reason) = self.session {
+            Some(reason)
+        } else {
+            None
+        }
+    }
+
     /// Whether all of its work has ended, and what that wrote is visible.
     pub fn is_settled(&self, lanes: &[Lane]) -> bool {
-        !self.has_work() && self.proofs.is_calm(lanes)
+        !self.has_work() && self.visibility.is_complete(lanes)
     }
 
     /// Whether `progress` has anything to do for it besides polling.
@@ -303,7 +408,9 @@ impl Endpoint<'_> {
 
     #[inline]
     fn has_unparked_work(&self) -> bool {
-        let has_mail = self.outbox.due().is_some() || self.inbox.credit_owed().is_some();
-        self.queues.has_ready() || self.has_lost_units || self.unproved != 0 || has_mail
+        let has_notifications = self.outbox.due().is_some()
+            || self.inbox.credit_owed().is_some()
+            || self.has_part_to_write();
+        self.queues.has_ready() || self.has_lost_units || self.unproved != 0 || has_notifications
     }
 }

@@ -9,7 +9,7 @@ use crate::request::{Flags, Stamp};
 
 #[derive(Debug)]
 pub(super) struct Order {
-    /// That of the next work.
+    /// The stamp of the next work.
     next: Stamp,
     /// Whether any work has been taken on in that epoch.
     is_joined: bool,
@@ -19,13 +19,13 @@ pub(super) struct Order {
     broken: Option<Sequence>,
     /// Admitted requests and silent units that have not ended.
     active: u32,
-    /// Those of them that no lane keeps in order: batches, and software, staged or rendezvous work.
-    /// Nothing rides while there are any. A request counts from its admission to its end, so there is
-    /// no moment, between retries or during nested work, at which a fence could miss it.
+    /// How much of the admitted work no lane keeps in order: batches, and long, software, staged or rendezvous work.
+    /// Nothing rides while there is any. A request counts from its admission to its end, so there is no moment, between
+    /// retries or during nested work, at which a fence could miss it.
     unordered: u32,
-    /// Those that are notifications and ride. If the lane is lost, one cannot be sent again, and the
+    /// How many admitted notifications ride. If the lane is lost, such a notification cannot be sent again, and the
     /// peer may have dropped it unread, so nothing rides behind its next fence.
-    letters: u32,
+    fragments: u32,
     /// Whether work before the admitted epoch may not be visible yet.
     is_riding: bool,
     /// Whether a write to relaxed memory, here or at the peer, may not be visible yet.
@@ -41,7 +41,7 @@ impl Order {
             broken: None,
             active: 0,
             unordered: 0,
-            letters: 0,
+            fragments: 0,
             is_riding: false,
             has_relaxed: false,
         }
@@ -91,29 +91,31 @@ impl Order {
         self.next.epoch.0 == self.admitted.0 && !self.is_riding
     }
 
-    /// Whether work of `epoch`, with nothing parked before it, may start now. `is_calm` says that
+    /// Whether work of `epoch`, with nothing parked before it, may start now. `is_complete` says that
     /// every finished write is visible.
     #[inline(always)]
     pub fn clears(
         &mut self,
         epoch: Sequence,
         can_ride: impl FnOnce() -> bool,
-        is_calm: impl FnOnce() -> bool,
+        is_complete: impl FnOnce() -> bool,
     ) -> bool {
         if epoch.0 == self.admitted.0 && !self.is_riding {
             return true;
         }
-        if self.active == 0 && is_calm() {
+        if self.active == 0 && is_complete() {
             (self.is_riding, self.has_relaxed, self.admitted) = (false, false, epoch);
             return true;
         }
         can_ride() && self.rides(epoch)
     }
 
-    /// The same for work that its lane would keep in order, behind a fence that is not clear.
+    /// Whether work of `epoch` that its lane would keep in order may start now, behind a fence that is not clear.
     #[inline(always)]
     pub const fn rides(&mut self, epoch: Sequence) -> bool {
-        if self.unordered > 0 || self.has_relaxed || self.letters > 0 && epoch.0 != self.admitted.0
+        if self.unordered > 0
+            || self.has_relaxed
+            || self.fragments > 0 && epoch.0 != self.admitted.0
         {
             rare!();
             return false;
@@ -141,12 +143,12 @@ impl Order {
         Flags::UNORDERED
     }
 
-    /// The same for a notification.
+    /// Counts a notification as admitted. Its request keeps the flags until it [leaves](Self::leave).
     #[must_use]
-    pub const fn enter_letter(&mut self) -> Flags {
+    pub const fn enter_fragment(&mut self) -> Flags {
         let rides = self.is_riding && self.active > 0;
-        (self.active, self.letters) = (self.active + 1, self.letters + rides as u32);
-        if rides { Flags::RIDING_LETTER } else { Flags::empty() }
+        (self.active, self.fragments) = (self.active + 1, self.fragments + rides as u32);
+        if rides { Flags::RIDING_FRAGMENT } else { Flags::empty() }
     }
 
     /// Counts an admitted request as ended.
@@ -154,7 +156,7 @@ impl Order {
     pub const fn leave(&mut self, flags: Flags) {
         self.active -= 1;
         self.unordered -= flags.contains(Flags::UNORDERED) as u32;
-        self.letters -= flags.contains(Flags::RIDING_LETTER) as u32;
+        self.fragments -= flags.contains(Flags::RIDING_FRAGMENT) as u32;
     }
 
     #[inline(always)]
@@ -170,6 +172,10 @@ impl Order {
     /// Whether all admitted work is native, and none is a batch.
     pub const fn is_native(&self) -> bool {
         self.unordered == 0
+    }
+
+    pub const fn active(&self) -> u32 {
+        self.active
     }
 
     #[inline(always)]

@@ -1,15 +1,16 @@
 //! An endpoint with what it needs for one step.
 
-use super::Endpoint;
+use super::{Endpoint, Texts};
+use crate::budget::Budget;
 use crate::collections::Sequence;
 use crate::config::Config;
 use crate::counters::{Counters, RailCounters};
 use crate::driver::{Destination, Driver, LaneId, Received};
 use crate::error::Failure;
+use crate::events::EventQueue;
 use crate::index::RequestIndex;
-use crate::journal::Journal;
 use crate::lane::Lane;
-use crate::region::{Path, Regions, Remotes, Route};
+use crate::region::{Regions, Remotes, Route, RouteKey};
 use crate::request::{Request, Requests};
 
 /// What all endpoints of a worker use.
@@ -18,26 +19,31 @@ pub(crate) struct Shared<'a, D, M> {
     pub rails: &'a mut [D],
     pub regions: Regions<'a, M>,
     pub remotes: Remotes<'a>,
-    pub journal: Journal<'a>,
+    pub events: EventQueue<'a>,
+    pub texts: Texts<'a>,
     pub counters: Counters,
     /// For each rail, its quota in use, and the traffic of its lanes that are gone.
-    pub tallies: &'a mut [RailCounters],
+    pub rail_counters: &'a mut [RailCounters],
     /// The time that the worker was last told.
     pub now_us: u64,
     /// Counts what has begun without taking a request slot. It must be watched for a stall.
-    pub beginnings: Sequence,
+    pub slotless_work: Sequence,
+    /// What the turn that is under way may do. Between turns it is the full one.
+    pub budget: Budget,
+    /// Whether an endpoint has taken all the steps of a turn, so that the others wait for the next.
+    pub is_turn_spent: bool,
     /// How often the rails have been polled dry while a lane was draining.
     pub drains: Sequence,
     /// A failure that no flush reported before its endpoint ended.
-    pub orphaned: Option<Failure>,
+    pub unreported_failure: Option<Failure>,
     /// A failure that the flushes of the worker which are under way have yet to be given.
-    pub swept: Option<Failure>,
+    pub flush_all_failure: Option<Failure>,
 }
 
 impl<'a, D, M> Shared<'a, D, M> {
     /// The route of work that is pending.
     #[inline(always)]
-    pub fn route(&self, path: Path) -> Route<'_, 'a, M> {
+    pub fn route(&self, path: RouteKey) -> Route<'_, 'a, M> {
         Route::of(&self.regions, &self.remotes, path)
     }
 }
@@ -70,15 +76,15 @@ impl<'w, 'a, D, M> Peer<'w, 'a, D, M> {
 
     /// How often the same work is tried again.
     pub fn retries_max(&self) -> u32 {
-        u32::from(self.shared.config.retries_max) * self.lanes.len() as u32
+        u32::from(self.shared.config.retries_max) * u32::from(self.endpoint.lane_count())
     }
 }
 
 /// The peer sent something that the protocol forbids.
-pub(crate) struct Violation;
+pub(crate) struct ProtocolViolation;
 
-pub(crate) const fn ensure(condition: bool) -> Result<(), Violation> {
-    if condition { Ok(()) } else { Err(Violation) }
+pub(crate) const fn ensure(condition: bool) -> Result<(), ProtocolViolation> {
+    if condition { Ok(()) } else { Err(ProtocolViolation) }
 }
 
 /// A message whose header has been read, and whose payload is still the driver's.

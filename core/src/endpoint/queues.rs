@@ -2,41 +2,58 @@
 //!
 //! A request is *parked* until its fence lets it pass, and then *ready* until all of it is posted.
 //! Work that only some rails suit is ready in the queue of the first such lane, so that a full rail
-//! holds up no other. A batch is *running* until it ends, and a flush until its probes are posted.
+//! holds up no other. Long operations have a queue of their own, so that short ones pass them.
+//! A batch is *running* until it ends, and a flush until its probes are posted.
 
 use crate::collections::{List, Sequence, ones};
 use crate::index::RequestIndex;
 use crate::lane::Lane;
-use crate::request::{Requests, Stage};
+use crate::request::{RequestState, Requests};
 
-/// Some of an endpoint's ready queues: those of single lanes, and the common one.
+/// Some of an endpoint's ready queues: those of single lanes, and the two common ones.
+#[derive(Clone)]
 pub(crate) struct ReadyQueues {
     lanes: u64,
-    has_common: bool,
+    has_short: bool,
+    has_long: bool,
 }
 
 impl ReadyQueues {
     #[inline(always)]
     pub const fn is_empty(&self) -> bool {
-        self.lanes == 0 && !self.has_common
+        self.lanes == 0 && !self.has_short && !self.has_long
+    }
+
+    #[inline(always)]
+    const fn remove(&mut self, stage: RequestState) {
+        match stage {
+            RequestState::ReadyFor(ordinal) => self.lanes &= !(1 << ordinal),
+            RequestState::ReadyLong => self.has_long = false,
+            _ => self.has_short = false,
+        }
     }
 }
 
 impl Iterator for ReadyQueues {
-    type Item = Stage;
+    type Item = RequestState;
 
-    fn next(&mut self) -> Option<Stage> {
-        let Some(ordinal) = ones(self.lanes).next() else {
-            return core::mem::take(&mut self.has_common).then_some(Stage::Ready);
+    #[inline]
+    fn next(&mut self) -> Option<RequestState> {
+        let stage = match ones(self.lanes).next() {
+            _ if self.has_short => RequestState::Ready,
+            _ if self.has_long => RequestState::ReadyLong,
+            ordinal => RequestState::ReadyFor(ordinal? as u8),
         };
-        self.lanes &= !(1 << ordinal);
-        Some(Stage::ReadyFor(ordinal as u8))
+        self.remove(stage);
+        Some(stage)
     }
 }
 
 pub(super) struct Queues {
     parked: List<RequestIndex>,
+    parked_count: u32,
     ready: List<RequestIndex>,
+    long: List<RequestIndex>,
     /// The lanes whose own ready queue is not empty.
     backlogged: u64,
     running: List<RequestIndex>,
@@ -49,7 +66,9 @@ pub(super) struct Queues {
 impl Queues {
     pub const EMPTY: Self = Self {
         parked: List::EMPTY,
+        parked_count: 0,
         ready: List::EMPTY,
+        long: List::EMPTY,
         backlogged: 0,
         running: List::EMPTY,
         has_flush: false,
@@ -61,6 +80,10 @@ impl Queues {
         !self.parked.is_empty()
     }
 
+    pub const fn parked_count(&self) -> u32 {
+        self.parked_count
+    }
+
     pub const fn has_running(&self) -> bool {
         !self.running.is_empty()
     }
@@ -68,10 +91,10 @@ impl Queues {
     /// Whether any request waits only for room on a lane.
     #[inline(always)]
     pub const fn has_ready(&self) -> bool {
-        !self.ready.is_empty() || self.backlogged != 0 || self.has_flush
+        !self.ready_queues().is_empty() || self.has_flush
     }
 
-    /// Whether new work would pass a request on any lane.
+    /// Whether new work would pass a request on any lane, other than a long operation.
     #[inline(always)]
     pub const fn holds_all_lanes(&self) -> bool {
         self.has_parked() || !self.ready.is_empty() || self.has_flush
@@ -84,20 +107,25 @@ impl Queues {
 
     /// The queue of a stage.
     #[inline(always)]
-    pub fn of(&self, lanes: &[Lane], stage: Stage) -> List<RequestIndex> {
+    pub fn of(&self, lanes: &[Lane], stage: RequestState) -> List<RequestIndex> {
         match stage {
-            Stage::Parked => self.parked,
-            Stage::Ready => self.ready,
-            Stage::ReadyFor(ordinal) => lanes[usize::from(ordinal)].ready,
-            Stage::Running => self.running,
-            Stage::Idle | Stage::InFlight | Stage::Ended => List::EMPTY,
+            RequestState::Parked => self.parked,
+            RequestState::Ready => self.ready,
+            RequestState::ReadyLong => self.long,
+            RequestState::ReadyFor(ordinal) => lanes[usize::from(ordinal)].ready,
+            RequestState::Running => self.running,
+            RequestState::Idle | RequestState::InFlight | RequestState::Ended => List::EMPTY,
         }
     }
 
     /// The ready queues that have any request.
     #[inline(always)]
     pub const fn ready_queues(&self) -> ReadyQueues {
-        ReadyQueues { lanes: self.backlogged, has_common: !self.ready.is_empty() }
+        ReadyQueues {
+            lanes: self.backlogged,
+            has_short: !self.ready.is_empty(),
+            has_long: !self.long.is_empty(),
+        }
     }
 
     /// Takes the queue with the oldest request out of `among`.
@@ -107,20 +135,16 @@ impl Queues {
         among: &mut ReadyQueues,
         requests: &Requests,
         lanes: &[Lane],
-    ) -> Option<Stage> {
-        let common = self.ready.first().filter(|_| among.has_common);
-        let mut oldest = common.map(|first| (first, Stage::Ready));
-        for ordinal in ones(among.lanes) {
-            let Some(first) = lanes[ordinal].ready.first() else { continue };
+    ) -> Option<RequestState> {
+        let mut oldest = None;
+        for stage in among.clone() {
+            let Some(first) = self.of(lanes, stage).first() else { continue };
             if oldest.is_none_or(|(it, _)| serial(requests, first).is_before(serial(requests, it)))
             {
-                oldest = Some((first, Stage::ReadyFor(ordinal as u8)));
+                oldest = Some((first, stage));
             }
         }
-        match oldest?.1 {
-            Stage::ReadyFor(ordinal) => among.lanes &= !(1 << ordinal),
-            _ => among.has_common = false,
-        }
+        among.remove(oldest?.1);
         Some(oldest?.1)
     }
 
@@ -129,16 +153,17 @@ impl Queues {
     pub fn due_flush(&self, requests: &Requests, lanes: &[Lane]) -> Option<RequestIndex> {
         let flush = self.running.first().filter(|_| self.has_flush)?;
         let is_earlier = |other| serial(requests, other).is_before(serial(requests, flush));
-        let waits = self.ready.first().is_some_and(is_earlier)
-            || ones(self.backlogged).any(|at| lanes[at].ready.first().is_some_and(is_earlier));
+        let waits =
+            self.ready_queues().any(|stage| self.of(lanes, stage).first().is_some_and(is_earlier));
         (!waits).then_some(flush)
     }
 
     /// Parks the newest request.
     #[inline]
     pub fn park(&mut self, requests: &mut Requests, index: RequestIndex) {
-        requests[index].enter(Stage::Parked);
+        requests[index].enter(RequestState::Parked);
         self.parked.push(requests.slots(), index);
+        self.parked_count += 1;
     }
 
     /// Puts an admitted request that is in no queue in that of `stage`, ahead of all later ones.
@@ -148,12 +173,13 @@ impl Queues {
         requests: &mut Requests,
         lanes: &mut [Lane],
         index: RequestIndex,
-        stage: Stage,
+        stage: RequestState,
     ) {
         requests[index].enter(stage);
         let queue = match stage {
-            Stage::Ready => &mut self.ready,
-            Stage::ReadyFor(ordinal) => {
+            RequestState::Ready => &mut self.ready,
+            RequestState::ReadyLong => &mut self.long,
+            RequestState::ReadyFor(ordinal) => {
                 self.backlogged |= 1 << ordinal;
                 &mut lanes[usize::from(ordinal)].ready
             }
@@ -161,7 +187,7 @@ impl Queues {
         };
         let serial = serial(requests, index);
         queue.insert(requests.slots(), index, |other| serial.is_before(other.stamp().serial));
-        if stage == Stage::Running {
+        if stage == RequestState::Running {
             self.look_for_flush(requests);
         }
     }
@@ -170,18 +196,24 @@ impl Queues {
     #[cfg_attr(for_speed, inline(always))]
     pub fn remove(&mut self, requests: &mut Requests, lanes: &mut [Lane], index: RequestIndex) {
         let stage = requests[index].stage();
-        requests[index].enter(Stage::InFlight);
+        requests[index].enter(RequestState::InFlight);
         let queue = match stage {
-            Stage::Parked => &mut self.parked,
-            Stage::Ready => &mut self.ready,
-            Stage::ReadyFor(ordinal) => &mut lanes[usize::from(ordinal)].ready,
-            Stage::Running => &mut self.running,
-            Stage::Idle | Stage::InFlight | Stage::Ended => return,
+            RequestState::Parked => {
+                self.parked_count -= 1;
+                &mut self.parked
+            }
+            RequestState::Ready => &mut self.ready,
+            RequestState::ReadyLong => &mut self.long,
+            RequestState::ReadyFor(ordinal) => &mut lanes[usize::from(ordinal)].ready,
+            RequestState::Running => &mut self.running,
+            RequestState::Idle | RequestState::InFlight | RequestState::Ended => return,
         };
         queue.remove(requests.slots(), index);
         match stage {
-            Stage::ReadyFor(ordinal) if queue.is_empty() => self.backlogged &= !(1 << ordinal),
-            Stage::Running => self.look_for_flush(requests),
+            RequestState::ReadyFor(ordinal) if queue.is_empty() => {
+                self.backlogged &= !(1 << ordinal)
+            }
+            RequestState::Running => self.look_for_flush(requests),
             _ => {}
         }
     }
@@ -195,7 +227,7 @@ impl Queues {
     #[inline(always)]
     pub fn end(&mut self, requests: &mut Requests, index: RequestIndex) {
         if requests.is_anchor(index) {
-            requests[index].enter(Stage::Ended);
+            requests[index].enter(RequestState::Ended);
             self.ended.push(requests.slots(), index);
         } else {
             requests.end(index);
@@ -205,7 +237,7 @@ impl Queues {
     #[inline(always)]
     pub fn take_ended_anchor(&mut self, requests: &mut Requests) -> Option<RequestIndex> {
         let anchor = self.ended.pop(requests.slots())?;
-        requests[anchor].enter(Stage::Idle);
+        requests[anchor].enter(RequestState::Idle);
         Some(anchor)
     }
 }

@@ -10,7 +10,7 @@ use crate::id::RequestId;
 use crate::index::RequestIndex;
 use crate::lane::{Class, Owner, Role, Unit};
 use crate::region::{Extent, Method};
-use crate::request::{Body, Flags, Probes, Request, Requests, Stage};
+use crate::request::{Body, Flags, Probes, Request, RequestState, Requests};
 
 /// What has passed its fence.
 pub(crate) enum Admission {
@@ -32,8 +32,8 @@ impl Endpoint<'_> {
         let request = &mut requests[index];
         let stamp = request.stamp();
         match request.body() {
-            Body::Flush(_, Some(_)) => self.ledger.begin_nested(stamp.serial),
-            Body::Flush(_, None) => request.report(self.ledger.begin_flush(stamp.serial)),
+            Body::Flush(_, Some(_)) => self.failure_log.begin_nested(stamp.serial),
+            Body::Flush(_, None) => request.report(self.failure_log.begin_flush(stamp.serial)),
             _ if self.order.is_broken(stamp.epoch) => return self.refuse(requests, index),
             _ => self.order.join(),
         }
@@ -44,7 +44,7 @@ impl Endpoint<'_> {
     /// Whether a fence is known to hold up its oldest parked request, and so all that comes now.
     #[inline]
     pub fn is_held_at_fence(&self, requests: &Requests) -> bool {
-        let oldest = self.queues.of(&[], Stage::Parked).first();
+        let oldest = self.queues.of(&[], RequestState::Parked).first();
         oldest.is_some_and(|index| requests[index].flags().contains(Flags::WAITED))
     }
 
@@ -55,18 +55,20 @@ impl Endpoint<'_> {
         self.conclude(requests, index);
     }
 
-    /// The same for any.
+    /// Ends a request that is due, whether or not it was admitted.
     #[inline]
     fn conclude(&mut self, requests: &mut Requests, index: RequestIndex) {
         let request = &mut requests[index];
         let serial = request.stamp().serial;
         match request.body() {
             Body::Flush(_, None) => {
-                request
-                    .report(Failure::first_loss(self.ledger.end_flush(serial), request.failure()));
+                request.report(Failure::first_loss(
+                    self.failure_log.end_flush(serial),
+                    request.failure(),
+                ));
             }
             Body::Flush(_, Some(parent)) => {
-                self.ledger.end_nested(serial);
+                self.failure_log.end_nested(serial);
                 requests[parent].release();
             }
             _ => {}
@@ -82,7 +84,7 @@ impl<D, M> Peer<'_, '_, D, M> {
         self.endpoint.enqueue(self.requests, body, flags)
     }
 
-    /// The same for the anchor of a batch, which has a slot of its own.
+    /// Enqueues the anchor of a batch, which has a slot of its own.
     pub fn enqueue_anchor(&mut self, anchor: RequestIndex) {
         debug_assert!(self.requests.is_anchor(anchor) && !self.requests[anchor].is_pending());
         let (index, stamp) = (self.endpoint.index(), self.endpoint.order.take_stamp());
@@ -93,21 +95,26 @@ impl<D, M> Peer<'_, '_, D, M> {
     /// Admits the oldest parked request, if its fence allows that. A flush is behind no fence.
     #[inline]
     pub fn admit(&mut self) -> Option<Admission> {
-        let index = self.endpoint.queues.of(self.lanes, Stage::Parked).first()?;
+        let index = self.endpoint.queues.of(self.lanes, RequestState::Parked).first()?;
         let (body, epoch) = (self.requests[index].body(), self.requests[index].stamp().epoch);
-        let (rider, is_relaxed) = match body {
-            Body::Operation(Extent { path, .. }) => {
-                let is_relaxed = self.shared.route(path).is_relaxed();
-                let is_kept_in_order = path.method == Method::Native && !is_relaxed;
-                (if is_kept_in_order { Class::of(path.kind) } else { Class::empty() }, is_relaxed)
-            }
-            Body::Notify(_) => (Class::WRITE, false),
-            _ => (Class::empty(), false),
+        let Endpoint { order, riders, visibility, counters, piece_bytes, .. } = &mut *self.endpoint;
+        // Other work passes a long operation between its pieces, so that keeps no order either.
+        let is_one_unit = |extent: Extent| {
+            extent.path.method == Method::Native && extent.bytes() <= (*piece_bytes).into()
         };
-        let Endpoint { order, riders, proofs, counters, .. } = &mut *self.endpoint;
+        let is_relaxed = |extent: Extent| self.shared.route(extent.path).is_relaxed();
+        let can_ride = || match body {
+            Body::Operation(extent) => {
+                riders.intersects(Class::of(extent.path.kind))
+                    && is_one_unit(extent)
+                    && !is_relaxed(extent)
+            }
+            Body::Notify(_) => riders.intersects(Class::WRITE),
+            _ => false,
+        };
         let request = &mut self.requests[index];
         if !request.is_flush()
-            && !order.clears(epoch, || riders.intersects(rider), || proofs.is_calm(self.lanes))
+            && !order.clears(epoch, can_ride, || visibility.is_complete(self.lanes))
         {
             let is_news = u64::from(!request.flags().contains(Flags::WAITED));
             self.shared.counters.parked += is_news;
@@ -115,19 +122,25 @@ impl<D, M> Peer<'_, '_, D, M> {
             request.mark(Flags::WAITED);
             return None;
         }
-        if is_relaxed {
+        if matches!(body, Body::Operation(extent) if is_relaxed(extent)) {
             order.note_relaxed();
         }
         match body {
-            Body::Notify(_) => request.mark(order.enter_letter()),
+            Body::Notify(_) => request.mark(order.enter_fragment()),
             Body::Flush(..) => order.enter_native(1),
-            Body::Operation(extent) if extent.path.method == Method::Native => {
-                order.enter_native(1)
-            }
+            Body::Operation(extent) if is_one_unit(extent) => order.enter_native(1),
             _ => request.mark(order.enter_unordered()),
+        }
+        if crate::HAS_BATCHES && matches!(body, Body::Parts) {
+            self.endpoint.admit_outgoing();
         }
         self.requeue(index);
         Some(if matches!(body, Body::Batch) { Admission::Batch(index) } else { Admission::Request })
+    }
+
+    #[inline(always)]
+    fn is_long(&self, extent: Extent) -> bool {
+        extent.bytes() > self.endpoint.piece_bytes.into()
     }
 
     /// Moves an admitted request to the queue for what it has left to post.
@@ -135,10 +148,11 @@ impl<D, M> Peer<'_, '_, D, M> {
     pub(super) fn requeue(&mut self, index: RequestIndex) {
         let request = &self.requests[index];
         let stage = match request.body() {
-            Body::Flush(..) | Body::Batch => Stage::Running,
-            _ => match request.path().and_then(|path| self.home_lane(path)) {
-                Some(ordinal) => Stage::ReadyFor(ordinal),
-                None => Stage::Ready,
+            Body::Flush(..) | Body::Batch | Body::Parts => RequestState::Running,
+            body => match (request.path().and_then(|path| self.home_lane(path)), body) {
+                (Some(ordinal), _) => RequestState::ReadyFor(ordinal),
+                (None, Body::Operation(extent)) if self.is_long(extent) => RequestState::ReadyLong,
+                (None, _) => RequestState::Ready,
             },
         };
         self.endpoint.queues.remove(self.requests, self.lanes, index);
@@ -153,25 +167,21 @@ impl<D, M> Peer<'_, '_, D, M> {
 
     /// See [`Queues::take_oldest`](super::Queues::take_oldest).
     #[inline(always)]
-    pub fn take_oldest(&self, among: &mut ReadyQueues) -> Option<Stage> {
+    pub fn take_oldest(&self, among: &mut ReadyQueues) -> Option<RequestState> {
         self.endpoint.queues.take_oldest(among, self.requests, self.lanes)
     }
 
     #[inline(always)]
-    pub fn first_in(&self, stage: Stage) -> Option<RequestIndex> {
+    pub fn first_in(&self, stage: RequestState) -> Option<RequestIndex> {
         self.endpoint.queues.of(self.lanes, stage).first()
     }
 
-    /// Notes that a piece of a ready operation has been posted, and what is left of that.
-    #[inline]
-    pub fn note_posted(
-        &mut self,
-        index: RequestIndex,
-        piece: &Extent,
-        rest: Option<Extent>,
-        fills_device: bool,
-    ) {
-        let body = match rest {
+    /// Notes that the first piece of what was left of a ready operation has been posted.
+    #[cfg_attr(for_speed, inline(always))]
+    #[cfg_attr(not(for_speed), inline(never))]
+    pub fn note_posted(&mut self, index: RequestIndex, piece: &Extent, fills_device: bool) {
+        let Body::Operation(whole) = self.requests[index].body() else { return };
+        let body = match whole.split(piece.bytes()).1 {
             Some(rest) => Body::Operation(rest),
             None if fills_device && piece.length > 0 => Body::DeviceGet(piece.path, Probes::NONE),
             None => Body::Posted,
@@ -187,13 +197,13 @@ impl<D, M> Peer<'_, '_, D, M> {
     #[inline]
     pub fn leave_queue(&mut self, index: RequestIndex) {
         let stage = self.requests[index].stage();
-        if stage == Stage::InFlight {
+        if stage == RequestState::InFlight {
             return;
         }
         self.endpoint.queues.remove(self.requests, self.lanes, index);
         if self.requests[index].is_due() {
             match stage {
-                Stage::Parked => self.endpoint.conclude(self.requests, index),
+                RequestState::Parked => self.endpoint.conclude(self.requests, index),
                 _ => self.endpoint.leave(self.requests, index),
             }
         }
@@ -202,6 +212,11 @@ impl<D, M> Peer<'_, '_, D, M> {
     /// Counts more units of a request, of a piece that is posted again.
     pub fn hold(&mut self, index: RequestIndex, units: u16) {
         self.requests[index].hold(units);
+    }
+
+    /// Has fences and flushes wait for a software put that has lost its owner, until its unit ends.
+    pub fn note_expired_put(&mut self) {
+        _ = self.endpoint.order.enter_unordered();
     }
 
     /// See [`Unit::note_fetched`].
@@ -218,15 +233,20 @@ impl<D, M> Peer<'_, '_, D, M> {
     /// Forgets a unit that is in no ring any more. If its owner is the endpoint's, that may end.
     #[inline]
     pub fn end_unit(&mut self, unit: &Unit) {
-        if self.endpoint.suspect.is_some() {
-            self.endpoint.acquit(core::slice::from_ref(unit));
+        if self.endpoint.retried.is_some() {
+            self.endpoint.reset_retries(core::slice::from_ref(unit));
         }
         match unit.owner {
             Owner::Silent => self.endpoint.order.leave_native(1),
             Owner::Operation(index) | Owner::Request(index) if self.requests[index].release() => {
                 self.endpoint.leave(self.requests, index);
             }
-            Owner::Fence if unit.role != Role::Ask => self.endpoint.proofs.end_fence_probe(),
+            Owner::Expired { is_put: true } if crate::HAS_BATCHES => {
+                self.endpoint.order.leave(Flags::UNORDERED);
+            }
+            Owner::Fence if !matches!(unit.role, Role::Ask) => {
+                self.endpoint.visibility.end_fence_probe()
+            }
             _ => {}
         }
     }

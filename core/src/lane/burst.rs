@@ -7,7 +7,7 @@ use super::{Hazard, Lane, Owner, Role, Unit};
 use crate::driver::{
     Driver, Mode, Posted, Poster, Queue, Refusal, Run, Span, Taken, Target, Transfer, Work,
 };
-use crate::region::{Extent, Kind, Region, Route, Way};
+use crate::region::{Binding, Extent, OperationKind, Region, Route};
 use crate::request::Stamp;
 
 /// A doorbell asks for one completion, and only a completion makes room for more work. So that the send
@@ -18,19 +18,19 @@ pub(super) const DOORBELLS_PER_RING: u32 = 4;
 
 /// The longest pieces that a lane takes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cuts {
+pub(crate) struct PieceLimits {
     pub inline_bytes: u32,
     pub piece_bytes: u32,
 }
 
-impl Cuts {
+impl PieceLimits {
     pub const NONE: Self = Self { inline_bytes: 0, piece_bytes: 0 };
 }
 
 flags! {
     /// What sets a burst apart from most.
-    pub(crate) struct Manner: u8 {
-        /// Its work could overtake that from before a fence.
+    pub(crate) struct PostFlags: u8 {
+        /// The burst's work could overtake work from before a fence.
         const FENCED = 1;
         /// An earlier get may not have filled its source yet.
         const NOT_INLINE = 1 << 1;
@@ -39,8 +39,8 @@ flags! {
     }
 }
 
-impl Manner {
-    /// That of work which must not overtake `hazard`.
+impl PostFlags {
+    /// The flags of work that must not overtake `hazard`.
     #[inline(always)]
     pub const fn behind(hazard: Hazard) -> Self {
         match hazard {
@@ -61,8 +61,8 @@ impl Manner {
     }
 }
 
-/// Whoever posts one piece, and keeps its books.
-pub(crate) trait Bookkeeper {
+/// Whoever posts one piece, and records it as pending or finished.
+pub(crate) trait Recorder {
     /// Whether the piece may finish as it is posted.
     const MAY_FINISH: bool;
     type Receipt;
@@ -75,7 +75,7 @@ pub(crate) trait Bookkeeper {
 }
 
 /// A piece of admitted work.
-impl Bookkeeper for (Stamp, Owner) {
+impl Recorder for (Stamp, Owner) {
     const MAY_FINISH: bool = false;
     type Receipt = ();
 
@@ -89,32 +89,32 @@ impl Bookkeeper for (Stamp, Owner) {
     }
 }
 
-/// The pieces of one route that take one way. The last ones may be left for [`Lane::ring`] to start.
-pub(crate) struct Burst<'b, 'a, M> {
+/// The pieces of one route that are bound to one lane. The last ones may be left for [`Lane::ring`] to start.
+pub(crate) struct LaneBurst<'b, 'a, M> {
     pub lane: &'b mut Lane<'a>,
     pub route: Route<'b, 'a, M>,
-    pub way: &'b Way,
-    pub manner: Manner,
+    pub binding: &'b Binding,
+    pub post_flags: PostFlags,
 }
 
-impl<M> Burst<'_, '_, M> {
+impl<M> LaneBurst<'_, '_, M> {
     /// Posts one piece, which starts at once if it `is_urgent`. One that is longer than the lane takes is
     /// refused as a fault. An atomic has its operands in `ranges`, as an [`Extent`] has.
     #[inline(always)]
-    pub fn post<B: Bookkeeper>(
+    pub fn post<B: Recorder>(
         self,
         rails: &mut [impl Driver<M>],
         ranges: Transfer,
         is_urgent: bool,
-        bookkeeper: B,
+        recorder: B,
     ) -> Result<B::Receipt, Refusal> {
-        debug_assert_eq!(self.way.lane, self.lane.id);
+        debug_assert_eq!(self.binding.lane, self.lane.id);
         if self.lane.posted.is_full() {
             rare!();
             return Err(Refusal::Full);
         }
-        let (rail, lane) = (&mut rails[usize::from(self.way.rail)], self.way.lane);
-        rail.lend_queue(lane, Piece { burst: self, ranges, is_urgent, bookkeeper })
+        let (rail, lane) = (&mut rails[usize::from(self.binding.rail)], self.binding.lane);
+        rail.lend_queue(lane, Piece { burst: self, ranges, is_urgent, recorder })
     }
 
     /// The most pieces of the next run. There are none if the lane is full.
@@ -133,34 +133,34 @@ impl<M> Burst<'_, '_, M> {
         (transfers, mut bytes): (&[Transfer], u64),
         may_finish: bool,
     ) -> Taken {
-        let Self { lane, route, way, manner } = self;
+        let Self { lane, route, binding, post_flags } = self;
         let (is_write, Span { address, key, .. }) =
-            (route.path().kind == Kind::Put, route.span(way.rail, 0, 0));
+            (route.path().kind == OperationKind::Put, route.span(binding.rail, 0, 0));
         let inline = route
             .region()
-            .filter(|_| is_write && !manner.contains(Manner::NOT_INLINE))
+            .filter(|_| is_write && !post_flags.contains(PostFlags::NOT_INLINE))
             .and_then(Region::inline_source);
-        let inline = inline.map(|memory| (memory, way.inline_end));
+        let inline = inline.map(|memory| (memory, binding.inline_end));
         let run = Run {
             is_write,
             local: Target { address, key },
-            remote: way.target(0),
+            remote: binding.target(0),
             inline,
             transfers,
         };
-        let mode = manner.mode(may_finish);
+        let mode = post_flags.mode(may_finish);
         let rings = lane.is_doorbell_due(transfers.len() as u32, bytes);
-        let taken =
-            rails[usize::from(way.rail)].lend_queue(way.lane, Pieces { run: &run, mode, rings });
+        let taken = rails[usize::from(binding.rail)]
+            .lend_queue(binding.lane, Pieces { run: &run, mode, rings });
 
         let count = taken.finished + taken.pending;
         if let Some(refusal) = taken.refusal {
             bytes = transfers[..count].iter().map(|transfer| transfer.length).sum();
-            lane.balk(refusal);
+            lane.note_refusal(refusal);
         }
         lane.count(is_write && count > 0, count as u64, bytes);
         if taken.finished > 0 {
-            lane.link.forgive();
+            lane.state.clear_failures();
         }
         lane.unrung =
             if rings && taken.pending > 0 { 0 } else { lane.unrung + taken.pending as u32 };
@@ -192,13 +192,15 @@ impl<M> Burst<'_, '_, M> {
     /// Notes what the lane's newest `count` units read and write.
     #[inline(always)]
     fn note_pending(&mut self, count: u32) {
-        let Self { lane, route, manner, .. } = self;
+        let Self { lane, route, post_flags, .. } = self;
         match route.path().kind {
-            Kind::Put => {}
-            Kind::Get => lane.hazards.note_read(lane.posted.tail()),
-            Kind::FetchAdd | Kind::CompareSwap => lane.hazards.note_atomic(lane.posted.tail()),
+            OperationKind::Put => {}
+            OperationKind::Get => lane.hazards.note_read(lane.posted.tail()),
+            OperationKind::FetchAdd | OperationKind::CompareSwap => {
+                lane.hazards.note_atomic(lane.posted.tail())
+            }
         }
-        if manner.contains(Manner::WRITES_DEVICE) {
+        if post_flags.contains(PostFlags::WRITES_DEVICE) {
             let (regions, remotes) = route.tables();
             lane.note_device_writes(regions, remotes, count);
         }
@@ -206,43 +208,46 @@ impl<M> Burst<'_, '_, M> {
 }
 
 struct Piece<'b, 'a, M, B> {
-    burst: Burst<'b, 'a, M>,
+    burst: LaneBurst<'b, 'a, M>,
     ranges: Transfer,
     is_urgent: bool,
-    bookkeeper: B,
+    recorder: B,
 }
 
-impl<M, B: Bookkeeper> Poster<M> for Piece<'_, '_, M, B> {
+impl<M, B: Recorder> Poster<M> for Piece<'_, '_, M, B> {
     type Output = Result<B::Receipt, Refusal>;
 
     #[inline(always)]
     fn post_to(self, queue: &mut impl Queue<M>) -> Self::Output {
-        let Self { mut burst, ranges, is_urgent, bookkeeper } = self;
-        let (route, way, piece) = (burst.route, burst.way, Extent::new(burst.route.path(), ranges));
+        let Self { mut burst, ranges, is_urgent, recorder } = self;
+        let (route, binding, piece) =
+            (burst.route, burst.binding, Extent::new(burst.route.path(), ranges));
         let (mode, is_write) =
-            (burst.manner.mode(B::MAY_FINISH), !matches!(piece.path.kind, Kind::Get));
+            (burst.post_flags.mode(B::MAY_FINISH), !matches!(piece.path.kind, OperationKind::Get));
         let (offset, length) = (ranges.local_offset, ranges.length as u32);
         let (near, far) =
-            (|| route.span(way.rail, offset, length), || way.target(ranges.remote_offset));
-        let answer = if let (Kind::Put, Some(region)) = (piece.path.kind, route.region())
-            && ranges.length < way.inline_end.into()
-            && !burst.manner.contains(Manner::NOT_INLINE)
+            (|| route.span(binding.rail, offset, length), || binding.target(ranges.remote_offset));
+        let answer = if let (OperationKind::Put, Some(region)) = (piece.path.kind, route.region())
+            && ranges.length < binding.inline_end.into()
+            && !burst.post_flags.contains(PostFlags::NOT_INLINE)
             && let Some(memory) = region.inline_source()
         {
             queue.post(Work::WriteInline { memory, offset, length, to: far() }, mode)
         } else {
             match piece.path.kind {
-                Kind::Put | Kind::Get if ranges.length > way.piece_bytes.into() => {
+                OperationKind::Put | OperationKind::Get
+                    if ranges.length > binding.piece_bytes.into() =>
+                {
                     Err(Refusal::Fault)
                 }
-                Kind::Put => post_on(queue, Work::Write { from: near(), to: far() }, mode),
-                Kind::Get => post_on(queue, Work::Read { from: far(), to: near() }, mode),
+                OperationKind::Put => post_on(queue, Work::Write { from: near(), to: far() }, mode),
+                OperationKind::Get => post_on(queue, Work::Read { from: far(), to: near() }, mode),
                 _ => post_on(queue, Work::Atomic { at: far(), atomic: piece.update() }, mode),
             }
         };
         match answer {
             Ok(Posted::Pending) => {
-                let (receipt, stamp, owner) = bookkeeper.note_pending();
+                let (receipt, stamp, owner) = recorder.note_pending();
                 burst.lane.posted.push(Unit::piece(owner, Role::Native, stamp, &piece));
                 burst.lane.count(is_write, 1, piece.bytes());
                 burst.note_pending(1);
@@ -259,16 +264,16 @@ impl<M, B: Bookkeeper> Poster<M> for Piece<'_, '_, M, B> {
             }
             Ok(Posted::Finished(value)) => {
                 burst.lane.count(is_write, 1, piece.bytes());
-                burst.lane.link.forgive();
-                Ok(bookkeeper.note_finished(value))
+                burst.lane.state.clear_failures();
+                Ok(recorder.note_finished(value))
             }
-            Err(refusal) => Err(burst.lane.balk(refusal)),
+            Err(refusal) => Err(burst.lane.note_refusal(refusal)),
         }
     }
 
     #[inline(always)]
     fn refuse(self) -> Self::Output {
-        Err(self.burst.lane.balk(Refusal::Full))
+        Err(self.burst.lane.note_refusal(Refusal::Full))
     }
 }
 
@@ -297,28 +302,36 @@ impl<M> Poster<M> for Pieces<'_, M> {
 }
 
 impl Lane<'_> {
-    /// The way to the region that starts at `far`.
+    /// This lane's binding to the remote region that starts at this target.
     #[inline(always)]
-    pub const fn way(&self, Target { address, key }: Target) -> Way {
-        let (Cuts { inline_bytes, piece_bytes }, lane, rail) = (self.cuts, self.id, self.rail);
-        Way { address, key, inline_end: inline_bytes.saturating_add(1), piece_bytes, lane, rail }
+    pub const fn binding(&self, Target { address, key }: Target) -> Binding {
+        let (PieceLimits { inline_bytes, piece_bytes }, lane, rail) =
+            (self.piece_limits, self.id, self.rail);
+        Binding {
+            address,
+            key,
+            inline_end: inline_bytes.saturating_add(1),
+            piece_bytes,
+            lane,
+            rail,
+        }
     }
 
     /// Gets ready for a burst of any route's work, which could overtake `hazard`.
-    #[cfg_attr(for_speed, inline(always))]
+    #[inline(always)]
     pub fn prepare<M>(
         &mut self,
         rails: &mut [impl Driver<M>],
         route: Route<M>,
         hazard: Hazard,
-    ) -> Result<(Way, Manner), Refusal> {
-        let mut manner = Manner::behind(hazard);
+    ) -> Result<(Binding, PostFlags), Refusal> {
+        let mut post_flags = PostFlags::behind(hazard);
         if route.writes_device() {
             let (regions, remotes) = route.tables();
             self.make_room_for_device(rails, regions, remotes, route.path())?;
-            manner |= Manner::WRITES_DEVICE;
+            post_flags |= PostFlags::WRITES_DEVICE;
         }
-        Ok((self.way(route.target(self.rail, 0)), manner))
+        Ok((self.binding(route.target(self.column, 0)), post_flags))
     }
 
     /// Whether a doorbell should follow `more` units, of which the last have so many `bytes`.

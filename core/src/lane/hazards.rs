@@ -5,7 +5,7 @@
 use super::units::Units;
 use crate::collections::Sequence;
 use crate::driver::Ordered;
-use crate::region::Kind;
+use crate::region::OperationKind;
 
 flags! {
     /// The rows and columns of a lane's ordering table.
@@ -18,15 +18,15 @@ flags! {
 
 impl Class {
     #[inline(always)]
-    pub const fn of(kind: Kind) -> Self {
+    pub const fn of(kind: OperationKind) -> Self {
         match kind {
-            Kind::Put => Self::WRITE,
-            Kind::Get => Self::READ,
-            Kind::FetchAdd | Kind::CompareSwap => Self::ATOMIC,
+            OperationKind::Put => Self::WRITE,
+            OperationKind::Get => Self::READ,
+            OperationKind::FetchAdd | OperationKind::CompareSwap => Self::ATOMIC,
         }
     }
 
-    /// Those that a lane can keep behind any work, given the fence bit.
+    /// The classes of work that a lane with these orders can keep behind any work, given the fence bit.
     pub fn following(ordered: Ordered) -> Self {
         let mut classes = Self::empty();
         let writes = Ordered::WRITE_AFTER_WRITE | Ordered::FENCED_WRITE_AFTER_WRITE;
@@ -57,13 +57,13 @@ pub(super) struct Hazards {
     /// The epoch of the last work that rode, and the number of its first unit.
     epoch: Option<Sequence>,
     start: Sequence,
-    /// Those of the work before that epoch, and of all work.
+    /// The last reads and atomics of the work before that epoch, and of all work.
     earlier: Ends,
     latest: Ends,
 }
 
 impl Hazards {
-    /// Those of a lane whose next unit has number `start`.
+    /// The hazards of a lane whose next unit has number `start`.
     pub const fn new(start: Sequence) -> Self {
         let ends = Ends { responses: start, atomics: start };
         Self { epoch: None, start, earlier: ends, latest: ends }

@@ -9,7 +9,7 @@ const SAMPLE_US: u64 = 2_000;
 const MEMORY_US: u64 = 1_000_000;
 
 #[derive(Debug)]
-pub(crate) struct Meter {
+pub(crate) struct LoadMeter {
     /// The bytes of its unfinished slices.
     load_bytes: u64,
     /// When a slice last ended, or the lane last got one while it had none.
@@ -20,7 +20,7 @@ pub(crate) struct Meter {
     pace: u32,
 }
 
-impl Meter {
+impl LoadMeter {
     pub const NEW: Self = Self { load_bytes: 0, since_us: 0, busy_us: 0, moved_bytes: 0, pace: 0 };
 
     pub const fn load_bytes(&self) -> u64 {
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn idle_time_does_not_count_and_a_long_rest_forgets() {
-        let mut meter = Meter::NEW;
+        let mut meter = LoadMeter::NEW;
         for start_us in [0, 50_000] {
             assert_eq!(meter.pace(start_us), None);
             meter.load(8 << 20, start_us);

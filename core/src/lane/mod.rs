@@ -1,28 +1,32 @@
 //! One ordered queue to a peer, as the core keeps track of it.
 
 mod burst;
+mod copies;
 mod device_writes;
 mod hazards;
-mod link;
 mod meter;
 mod post;
+mod state;
 pub(crate) mod table;
 mod unit;
 mod units;
 
-pub(crate) use burst::{Bookkeeper, Burst, Cuts, DOORBELL_BYTES, Manner};
+pub(crate) use burst::{DOORBELL_BYTES, LaneBurst, PieceLimits, PostFlags, Recorder};
+pub(crate) use copies::{Copies, Sharing};
 pub(crate) use hazards::{Class, Hazard};
-pub(crate) use link::{Duty, Link, Trouble};
-pub(crate) use unit::{Identity, Owner, Role, Tasks, Unit};
+pub(crate) use state::{LaneAction, LaneState, PROBE_TIMEOUT_US, StopCause};
+pub(crate) use unit::{Owner, Role, Tasks, Unit, UnitId};
 pub(crate) use units::Units;
 
 use crate::collections::{List, Sequence};
 use crate::counters::Traffic;
-use crate::driver::{LaneId, Ordered};
+use crate::driver::{Cause, LaneId, Ordered};
 use crate::index::{EndpointIndex, RequestIndex};
+use crate::staging::IfStaging;
+use crate::wire::RailPair;
 use device_writes::DeviceWrites;
 use hazards::Hazards;
-use meter::Meter;
+use meter::LoadMeter;
 
 /// Its public fields each keep their own invariant.
 pub(crate) struct Lane<'a> {
@@ -30,7 +34,11 @@ pub(crate) struct Lane<'a> {
     owner: Option<EndpointIndex>,
     rail: u16,
     peer_rail: u16,
-    cuts: Cuts,
+    /// Where imports keep their keys for that rail of the peer's.
+    column: u8,
+    /// The caller's word on the rails of its next generation.
+    pub next_rails: Option<Option<RailPair>>,
+    piece_limits: PieceLimits,
     /// The most native units that share a doorbell.
     units_per_doorbell: u32,
     /// The driver's unfinished work, unit for unit.
@@ -39,9 +47,12 @@ pub(crate) struct Lane<'a> {
     pub awaited: Units<'a>,
     /// Its endpoint's admitted requests that only this lane and some later ones suit.
     pub ready: List<RequestIndex>,
-    pub link: Link,
-    pub meter: Meter,
+    pub state: LaneState,
+    pub copies: IfStaging<Copies>,
+    pub meter: LoadMeter,
     pub traffic: Traffic,
+    /// Why it broke, with the device's code, if the application is told only once it is replaced.
+    pub untold_failure: Option<(Cause, u8)>,
     device_writes: DeviceWrites,
     hazards: Hazards,
     /// Whether it has carried writes since its last probe, which the peer may not see yet.
@@ -49,7 +60,7 @@ pub(crate) struct Lane<'a> {
     /// How many units wait for a doorbell, or a few more.
     unrung: u32,
     /// Whether the driver has refused work while it had none, so that no event will tell of room.
-    is_balking: bool,
+    waits_for_room: bool,
     /// The oldest unfinished unit at the last tick, and for how many ticks it has been that.
     oldest: Sequence,
     still_ticks: u8,
@@ -71,19 +82,23 @@ impl<'a> Lane<'a> {
             owner: None,
             rail: 0,
             peer_rail: 0,
-            cuts: Cuts::NONE,
+            column: 0,
+            next_rails: None,
+            piece_limits: PieceLimits::NONE,
             units_per_doorbell: (posted.len() as u32).div_ceil(burst::DOORBELLS_PER_RING),
             posted: Units::new(posted, start),
             awaited: Units::new(awaited, start),
             ready: List::EMPTY,
-            link: Link::unused(),
-            meter: Meter::NEW,
+            state: LaneState::unused(),
+            copies: IfStaging::new(Copies::NONE),
+            meter: LoadMeter::NEW,
             traffic: Traffic::NONE,
+            untold_failure: None,
             device_writes: DeviceWrites::new(),
             hazards: Hazards::new(start),
             is_dirty: false,
             unrung: 0,
-            is_balking: false,
+            waits_for_room: false,
             oldest: start,
             still_ticks: 0,
         }
@@ -110,6 +125,11 @@ impl<'a> Lane<'a> {
     }
 
     #[inline(always)]
+    pub const fn column(&self) -> u8 {
+        self.column
+    }
+
+    #[inline(always)]
     pub const fn is_dirty(&self) -> bool {
         self.is_dirty
     }
@@ -130,18 +150,24 @@ impl<'a> Lane<'a> {
         [&mut self.awaited, &mut self.posted]
     }
 
-    /// Begins its first generation, between these two rails.
-    pub fn begin(&mut self, rail: u16, peer_rail: u16) {
-        (self.rail, self.peer_rail, self.link) = (rail, peer_rail, Link::new());
+    /// Has the lane's next generation join these two rails.
+    pub const fn join(&mut self, rail: u16, peer_rail: u16, column: u8) {
+        (self.rail, self.peer_rail, self.column) = (rail, peer_rail, column);
+        (self.untold_failure, self.next_rails) = (None, None);
     }
 
-    pub const fn set_cuts(&mut self, cuts: Cuts) {
-        self.cuts = cuts;
+    pub const fn set_piece_limits(&mut self, piece_limits: PieceLimits) {
+        self.piece_limits = piece_limits;
     }
 
-    /// Has it probed for a write outside a burst, or in the place of a lane that was retired.
+    /// Marks the lane as dirty, for a write outside a burst or in the place of a lane that was retired.
     pub const fn note_write(&mut self) {
         self.is_dirty = true;
+    }
+
+    /// The peer is known to have all that it has carried.
+    pub const fn note_delivery(&mut self) {
+        self.is_dirty = false;
     }
 
     /// Counts a tick. Returns for how many the driver has had work and has finished none.
@@ -163,20 +189,20 @@ impl<'a> Lane<'a> {
     }
 
     /// Whether it has refused work that only trying again will get posted, since no completion will come.
-    pub const fn is_balking(&self) -> bool {
-        self.is_balking
+    pub const fn waits_for_room(&self) -> bool {
+        self.waits_for_room
     }
 
     /// Call this before all that waits is tried again. What was refused earlier may never have been taken on.
-    pub const fn forget_balk(&mut self) {
-        self.is_balking = false;
+    pub const fn forget_refusal(&mut self) {
+        self.waits_for_room = false;
     }
 
     /// Forgets a generation that has nothing in flight. Closing it has landed its writes, those to
     /// devices too.
     pub fn reset(&mut self) {
         debug_assert!(!self.is_busy() && self.meter.load_bytes() == 0);
-        (self.hazards, self.meter) = (Hazards::new(self.posted.tail()), Meter::NEW);
+        (self.hazards, self.meter) = (Hazards::new(self.posted.tail()), LoadMeter::NEW);
         (self.device_writes, self.is_dirty, self.unrung) = (DeviceWrites::new(), false, 0);
     }
 }

@@ -4,6 +4,16 @@ use super::Lane;
 use crate::index::EndpointIndex;
 use core::ops::Range;
 
+/// How many lanes must be added to the table for it to have a free run of `wanted`.
+pub(crate) fn lack(lanes: &[Lane], wanted: u16) -> usize {
+    let mut run = 0;
+    let is_found = lanes.iter().any(|lane| {
+        run = if lane.owner.is_none() { run + 1 } else { 0 };
+        run >= wanted
+    });
+    if is_found { 0 } else { (wanted - run).into() }
+}
+
 /// Gives `owner` the first free run of `wanted` lanes, or else the longest that there is.
 pub(crate) fn reserve(lanes: &mut [Lane], owner: EndpointIndex, wanted: u16) -> Range<u16> {
     let runs = lanes
@@ -21,8 +31,8 @@ pub(crate) fn reserve(lanes: &mut [Lane], owner: EndpointIndex, wanted: u16) -> 
 pub(crate) fn release(lanes: &mut [Lane]) {
     for lane in lanes {
         debug_assert!(
-            lane.link.is_closed() && lane.units().next().is_none() && lane.ready.is_empty()
+            lane.state.is_closed() && lane.units().next().is_none() && lane.ready.is_empty()
         );
-        (lane.owner, lane.link) = (None, super::Link::unused());
+        (lane.owner, lane.state) = (None, super::LaneState::unused());
     }
 }

@@ -2,8 +2,9 @@
 
 use crate::collections::Sequence;
 use crate::index::{BatchIndex, RequestIndex, TaskIndex};
-use crate::region::{Buffer, Extent, Path};
+use crate::region::{BounceBuffer, Extent, RouteKey};
 use crate::request::{Requests, Stamp};
+use crate::staging::Stage;
 
 /// Who waits for a unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,10 @@ pub(crate) enum Owner {
     Fence,
     /// The peer's rendezvous with this number.
     Peer(Sequence),
+    /// None any more: it is a software piece whose tasks have ended at their deadline. A put may still land.
+    Expired {
+        is_put: bool,
+    },
     Nobody,
 }
 
@@ -31,7 +36,7 @@ pub(crate) struct Tasks(u32);
 
 impl Tasks {
     /// A worker has few enough tasks for the number of one to fit.
-    const FIRST_BITS: u32 = 20;
+    const FIRST_BITS: u32 = 24;
 
     #[inline(always)]
     pub const fn new(first: TaskIndex, count: u16) -> Self {
@@ -65,14 +70,22 @@ impl Owner {
 pub(crate) enum Role {
     /// It is a piece that the driver carries out.
     Native,
-    /// The same, through a bounce buffer.
-    Staged(Buffer),
+    /// It is a piece that the driver carries out on a bounce buffer.
+    Staged(BounceBuffer),
     /// It is a piece that the peer's core must acknowledge, with the buffer of a rendezvous.
-    Software(Option<Buffer>),
+    Software(Option<BounceBuffer>),
     /// It is a probe or a notification.
     Marker,
     /// It is the message that asks the peer's core for a piece or a probe.
     Ask,
+    /// It is a piece of a put from staged memory, which has not been sent.
+    Loading(Stage),
+    /// It is a software piece whose bytes the peer takes from this stage, or brings to it.
+    Through(Stage),
+    /// It is a piece of a get, whose bytes are on their way from this stage to their place.
+    Landing(Stage),
+    /// It is a piece that has failed, and waits behind one that is landing.
+    Failed,
 }
 
 /// It has all that posting its piece again takes.
@@ -82,7 +95,7 @@ pub(crate) struct Unit {
     pub role: Role,
     pub stamp: Stamp,
     /// The regions that it uses, if any, and where.
-    pub path: Option<Path>,
+    pub path: Option<RouteKey>,
     pub local_offset: u64,
     pub remote_offset: u64,
     pub length: u32,
@@ -94,7 +107,7 @@ impl Unit {
     /// A message or a probe whose end means nothing.
     pub const UNOWNED: Self = Self::marker(Owner::Nobody, Stamp::NONE);
 
-    /// That of a piece, which is no longer than a lane takes.
+    /// The unit of a piece, which is no longer than a lane takes.
     #[inline(always)]
     pub const fn piece(owner: Owner, role: Role, stamp: Stamp, extent: &Extent) -> Self {
         let &Extent { local_offset, remote_offset, path, .. } = extent;
@@ -116,7 +129,7 @@ impl Unit {
 
     /// Whether it is part of a put or a get, other than the message that asks for one.
     pub fn is_transfer(&self) -> bool {
-        self.role != Role::Ask && self.path.is_some_and(|path| !path.kind.is_atomic())
+        !matches!(self.role, Role::Ask) && self.path.is_some_and(|path| !path.kind.is_atomic())
     }
 
     pub fn is_atomic(&self) -> bool {
@@ -129,12 +142,29 @@ impl Unit {
         Some(Extent { local_offset, remote_offset, length: self.length.into(), path: self.path? })
     }
 
-    pub const fn buffer(&self) -> Option<Buffer> {
+    pub const fn buffer(&self) -> Option<BounceBuffer> {
         match self.role {
             Role::Staged(buffer) => Some(buffer),
             Role::Software(buffer) => buffer,
             _ => None,
         }
+    }
+
+    #[inline(always)]
+    pub const fn stage(&self) -> Option<Stage> {
+        match self.role {
+            _ if !crate::HAS_STAGING => None,
+            Role::Loading(stage) | Role::Through(stage) | Role::Landing(stage) => Some(stage),
+            _ => None,
+        }
+    }
+
+    /// The ask that its owner counts, if it is a software piece that has not been sent.
+    #[inline(always)]
+    pub fn unsent_ask(&self) -> Option<Self> {
+        let is_loading = crate::HAS_STAGING && matches!(self.role, Role::Loading(_));
+        let has_ask = is_loading && self.path.is_some_and(|path| path.method.units() == 2);
+        has_ask.then_some(Self { role: Role::Ask, ..*self })
     }
 
     /// Records the value that it has found, if it is an atomic with a request.
@@ -146,15 +176,15 @@ impl Unit {
     }
 
     /// What tells it from other units, however often it is posted.
-    pub const fn identity(&self) -> Identity {
-        Identity(self.stamp.serial, self.owner, self.local_offset, self.is_piece())
+    pub const fn id(&self) -> UnitId {
+        UnitId(self.stamp.serial, self.owner, self.local_offset, self.is_piece())
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Identity(Sequence, Owner, u64, bool);
+pub(crate) struct UnitId(Sequence, Owner, u64, bool);
 
-impl Identity {
+impl UnitId {
     pub const fn serial(self) -> Sequence {
         self.0
     }

@@ -11,7 +11,7 @@ pub(crate) struct Units<'a> {
     lost: u32,
 }
 
-/// Those in flight.
+/// The units in flight.
 impl<'a> Units<'a> {
     pub const fn new(units: &'a mut [Unit], start: Sequence) -> Self {
         Self { ring: Ring::new(units, start), lost: 0 }
@@ -60,10 +60,30 @@ impl<'a> Units<'a> {
         self.ring.run(self.head(), count)
     }
 
-    /// The one that has so many in front of it.
+    /// The unit that has `place` others in front of it.
     #[inline]
     pub fn get(&self, place: u32) -> Option<&Unit> {
         if place < self.len() { self.ring.run(self.head().plus(place), 1).first() } else { None }
+    }
+
+    /// Has the unit at `place` change places with the one in front of it.
+    pub(super) fn swap_back(&mut self, place: u32) {
+        if let (Some(&later), Some(&earlier)) = (self.get(place), self.get(place.wrapping_sub(1))) {
+            self.set(place, earlier);
+            self.set(place - 1, later);
+        }
+    }
+
+    /// Takes the unit at `place` out. The units in front of it keep their numbers.
+    pub(super) fn remove(&mut self, place: u32) {
+        (place + 1..self.len()).for_each(|place| self.swap_back(place));
+        self.ring.drop_newest();
+    }
+
+    /// Replaces the unit at `place`.
+    pub fn set(&mut self, place: u32, unit: Unit) {
+        let number = self.head().plus(place);
+        self.ring.get(number).into_iter().for_each(|old| *old = unit);
     }
 
     pub fn newest(&self) -> Option<&Unit> {
@@ -97,7 +117,7 @@ impl<'a> Units<'a> {
     }
 }
 
-/// Those that are lost.
+/// The units that are lost.
 impl Units<'_> {
     /// Keeps the oldest unit of a closed lane for a replay.
     pub fn lose(&mut self) {
@@ -110,7 +130,7 @@ impl Units<'_> {
         (place < self.lost).then(|| self.ring.run(self.ring.head().plus(place), 1)[0])
     }
 
-    /// Takes that out, which makes room for posting it on this lane.
+    /// Takes out the lost unit at `place`, which makes room for posting it on this lane.
     pub fn forget(&mut self, place: u32) {
         debug_assert!(place < self.lost);
         self.ring.discard(place, 1);

@@ -32,12 +32,12 @@ impl Bounds {
 
     /// For checking many transfers that are no longer than `longest`.
     #[inline(always)]
-    pub fn for_many(&self, longest: u64) -> Sieve {
+    pub fn for_many(&self, longest: u64) -> QuickBounds {
         let Self { local_bytes, remote_bytes, distance } = *self;
         let are_one = distance < remote_bytes || distance.wrapping_neg() < local_bytes;
         let length_end =
             if are_one { 0 } else { longest.min(local_bytes).min(remote_bytes).saturating_add(1) };
-        Sieve { local_bytes, remote_bytes, length_end }
+        QuickBounds { local_bytes, remote_bytes, length_end }
     }
 
     /// How many of the first transfers pass, and are no longer than `longest`, and their bytes. It stops once
@@ -49,7 +49,7 @@ impl Bounds {
         longest: u32,
         bytes_max: u64,
     ) -> (usize, u64) {
-        let (sieve, mut count, mut bytes) = (self.for_many(longest.into()), 0, 0);
+        let (quick, mut count, mut bytes) = (self.for_many(longest.into()), 0, 0);
         while let Some(&first) = transfers.get(count)
             && bytes < bytes_max
         {
@@ -58,7 +58,7 @@ impl Bounds {
             if first.length.saturating_mul(alike.len() as u64) > bytes_max - bytes {
                 alike = &alike[..(bytes_max - bytes).div_ceil(first.length) as usize];
             }
-            let passed = match sieve.count_alike(first.length, alike) {
+            let passed = match quick.count_alike(first.length, alike) {
                 0 if self.allow_rarely(&first, longest) => 1,
                 0 => break,
                 passed => passed,
@@ -96,13 +96,13 @@ impl Bounds {
 
 /// Bounds that take less to check, and allow nothing if the two regions share memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Sieve {
+pub(crate) struct QuickBounds {
     local_bytes: u64,
     remote_bytes: u64,
     length_end: u64,
 }
 
-impl Sieve {
+impl QuickBounds {
     /// How many of the first transfers have this length, and are allowed.
     #[inline(always)]
     fn count_alike(&self, length: u64, transfers: &[Transfer]) -> usize {

@@ -5,14 +5,14 @@ use crate::index::{RegionIndex, RemoteIndex};
 use crate::memory::Atomic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum OperationKind {
     Put,
     Get,
     FetchAdd,
     CompareSwap,
 }
 
-impl Kind {
+impl OperationKind {
     #[inline(always)]
     pub const fn is_atomic(self) -> bool {
         matches!(self, Self::FetchAdd | Self::CompareSwap)
@@ -24,6 +24,8 @@ impl Kind {
 pub(crate) enum Method {
     /// The driver does it all.
     Native,
+    /// The driver does it all, with the keys of [parts](super::parts) that are found for each piece.
+    Parted,
     /// Natively, through a local bounce buffer.
     Staged,
     /// In messages.
@@ -33,6 +35,12 @@ pub(crate) enum Method {
 }
 
 impl Method {
+    /// Whether the driver moves the bytes straight between the two regions.
+    #[inline(always)]
+    pub const fn is_direct(self) -> bool {
+        matches!(self, Self::Native | Self::Parted)
+    }
+
     /// The units that one piece takes. The peer's core must be asked, and must answer.
     #[inline(always)]
     pub const fn units(self) -> u16 {
@@ -43,25 +51,25 @@ impl Method {
 /// What a [route](super::Route) is found again by. It is one word, so that it is copied as one.
 #[derive(Clone, Copy, Debug, Eq)]
 #[repr(C, align(8))]
-pub(crate) struct Path {
+pub(crate) struct RouteKey {
     pub remote: RemoteIndex,
-    /// An atomic has none, and this means nothing.
+    /// The local region. An atomic has none, and then this means nothing.
     pub local: RegionIndex,
-    pub kind: Kind,
+    pub kind: OperationKind,
     pub method: Method,
 }
 
-impl PartialEq for Path {
+impl PartialEq for RouteKey {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        const fn word(Path { remote, local, kind, method }: Path) -> u64 {
+        const fn word(RouteKey { remote, local, kind, method }: RouteKey) -> u64 {
             remote.0 as u64 | (local.0 as u64) << 32 | (kind as u64) << 48 | (method as u64) << 56
         }
         word(*self) == word(*other)
     }
 }
 
-impl Path {
+impl RouteKey {
     pub fn uses_region(self, index: RegionIndex) -> bool {
         self.local == index && !self.kind.is_atomic()
     }
@@ -74,19 +82,19 @@ pub(crate) struct Extent {
     pub local_offset: u64,
     pub remote_offset: u64,
     pub length: u64,
-    pub path: Path,
+    pub path: RouteKey,
 }
 
 impl Extent {
     pub const NONE: Self = {
         let (remote, local) = (RemoteIndex(0), RegionIndex(0));
-        let path = Path { remote, local, kind: Kind::Get, method: Method::Native };
+        let path = RouteKey { remote, local, kind: OperationKind::Get, method: Method::Native };
         Self { local_offset: 0, remote_offset: 0, length: 0, path }
     };
 
     #[inline(always)]
     pub const fn new(
-        path: Path,
+        path: RouteKey,
         Transfer { local_offset, remote_offset, length }: Transfer,
     ) -> Self {
         Self { local_offset, remote_offset, length, path }
@@ -102,7 +110,7 @@ impl Extent {
     #[inline(always)]
     pub const fn update(&self) -> Atomic {
         match self.path.kind {
-            Kind::FetchAdd => Atomic::FetchAdd(self.local_offset),
+            OperationKind::FetchAdd => Atomic::FetchAdd(self.local_offset),
             _ => Atomic::CompareSwap { expected: self.length, desired: self.local_offset },
         }
     }

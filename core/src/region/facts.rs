@@ -17,6 +17,8 @@ flags! {
         const UNPLACED = 1 << 3;
         /// Nothing may write it, so a get into it is refused, and so is any right but `READ`.
         const READ_ONLY = 1 << 4;
+        /// Its memory [is staged](crate::memory::Memory::is_staged), so peers on its machine need no NIC. Set `DEVICE` too.
+        const STAGED = 1 << 5;
     }
 }
 
@@ -69,6 +71,10 @@ impl RegionInfo {
         self.traits.intersects(Traits::RELAXED.union(Traits::DEVICE))
     }
 
+    pub(crate) const fn is_device(&self) -> bool {
+        self.traits.contains(Traits::DEVICE)
+    }
+
     /// Whether it is device memory that peers may not read, so that their probes need another key.
     pub(crate) const fn has_probe_keys(&self) -> bool {
         self.traits.contains(Traits::DEVICE) && !self.rights.contains(Rights::READ)
@@ -100,30 +106,30 @@ pub(super) const fn end_within(
 
 /// What a peer presents to have the owner's CPU reach a region. It comes from the descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
+pub struct Credential {
     /// The owner's handle for the region, which can be guessed.
     pub handle: Handle,
     /// The region's secret, which cannot.
     pub secret: u64,
 }
 
-/// The way in which peers' native work reaches a region on one of its owner's rails.
+/// The remote key with which peers' native work reaches a region on one of its owner's rails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entrance {
-    /// There is none. Unknown kinds read as this.
-    Shut,
+pub enum Rkey {
+    /// The region has no key there. Unknown kinds read as this.
+    None,
     /// A device, with this key.
     Device(u32),
-    /// The same, but another of the owner's devices is nearer to the memory.
+    /// A device's key, where another of the owner's devices is nearer to the memory.
     FarDevice(u32),
     /// A mapping, with this key.
     Mapped(u32),
 }
 
-impl Entrance {
+impl Rkey {
     pub const fn key(self) -> Option<u32> {
         match self {
-            Self::Shut => None,
+            Self::None => None,
             Self::Device(key) | Self::FarDevice(key) | Self::Mapped(key) => Some(key),
         }
     }

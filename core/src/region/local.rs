@@ -1,15 +1,17 @@
 //! Local memory that the worker knows.
 
-use super::facts::{AtomicDomain, Entrance, RegionInfo, Ticket, Traits};
+use super::facts::{AtomicDomain, Credential, RegionInfo, Rkey, Traits};
+use super::parts::{PartChain, Parts};
 use super::place::Place;
 use super::rails::RailSet;
-use crate::collections::{Pool, Slot, SlotIndex};
+use crate::collections::{Pool, Slot, SlotIndex, Table};
 use crate::driver::{Span, Target};
 use crate::error::{Error, Object, Resource, require};
 use crate::id::{RegionId, WorkerId};
 use crate::index::RegionIndex;
 use crate::memory::{Keys, RailKeys, Rights};
 use crate::operation::Local;
+use crate::staging::IfStaging;
 
 /// A region's keys on one rail.
 #[derive(Clone, Copy)]
@@ -53,7 +55,7 @@ impl KeyedRails {
 }
 
 /// A region's memory, by whether the CPU may copy short writes from it into a rail's work.
-enum Reach<M> {
+enum CpuAccess<M> {
     /// It may. Such work needs no local key, so it suits every rail.
     Inline(M),
     /// It may not: this is a device's memory, or no rail has a key for it.
@@ -65,16 +67,17 @@ enum Reach<M> {
 pub(crate) struct Region<M> {
     pub info: RegionInfo,
     pub place: Place,
-    reach: Reach<M>,
+    access: CpuAccess<M>,
 
     /// The rails with a local key, those of them with a remote key, and those where that is a mapping's.
     local: RailSet,
     remote: RailSet,
     mapped: RailSet,
-    /// The rails that its transfers avoid while others work.
+    /// The rails that its transfers avoid while others work, and always if it has no key there.
     pub far: RailSet,
-    /// The rails with a local key, unless it avoids any.
+    /// The rails with a local key, unless it avoids any or has parts.
     plain: RailSet,
+    pub parts: PartChain,
     /// Whether it has been cut into bounce buffers that are in service.
     pub holds_buffers: bool,
     secret: u64,
@@ -85,13 +88,14 @@ impl<M> Region<M> {
         Slot::new(Self {
             info: RegionInfo::NONE,
             place: Place::NONE,
-            reach: Reach::Nobody,
+            access: CpuAccess::Nobody,
 
             local: RailSet::EMPTY,
             remote: RailSet::EMPTY,
             mapped: RailSet::EMPTY,
             far: RailSet::EMPTY,
             plain: RailSet::EMPTY,
+            parts: PartChain::NONE,
             holds_buffers: false,
             secret: 0,
         })
@@ -113,7 +117,13 @@ impl<M> Region<M> {
         self.local.covers(rails)
     }
 
-    /// The same, if it also avoids no rail.
+    /// Whether native work on some of `rails` can name the region, and the region avoids the others.
+    #[inline(always)]
+    pub const fn has_keys_among(&self, rails: RailSet) -> bool {
+        self.local.union(self.far).covers(rails) && self.local.meets(rails)
+    }
+
+    /// Whether native work on all of `rails` can name the region, with one key each, and it avoids no rail.
     #[inline(always)]
     pub const fn is_plain_on(&self, rails: RailSet) -> bool {
         self.plain.covers(rails)
@@ -127,7 +137,7 @@ impl<M> Region<M> {
     /// The memory, if short writes from it may be inline.
     #[inline(always)]
     pub const fn inline_source(&self) -> Option<&M> {
-        if let Reach::Inline(memory) = &self.reach { Some(memory) } else { None }
+        if let CpuAccess::Inline(memory) = &self.access { Some(memory) } else { None }
     }
 
     /// Whether it is a device's memory that a NIC reaches.
@@ -135,17 +145,22 @@ impl<M> Region<M> {
         self.info.traits.contains(Traits::DEVICE) && self.remote != self.mapped
     }
 
+    /// Whether it is a device's memory that a NIC reaches, and that peers on this machine reach well without one.
+    fn is_staged_beside_nic(&self) -> bool {
+        crate::HAS_STAGING && self.wants_nic() && self.info.traits.contains(Traits::STAGED)
+    }
+
     pub fn memory(&self) -> &M {
-        let (Reach::Inline(memory) | Reach::Apart(memory)) = &self.reach else {
+        let (CpuAccess::Inline(memory) | CpuAccess::Apart(memory)) = &self.access else {
             unreachable!("the slot is in use")
         };
         memory
     }
 
     fn take_memory(&mut self) -> Option<M> {
-        match core::mem::replace(&mut self.reach, Reach::Nobody) {
-            Reach::Inline(memory) | Reach::Apart(memory) => Some(memory),
-            Reach::Nobody => None,
+        match core::mem::replace(&mut self.access, CpuAccess::Nobody) {
+            CpuAccess::Inline(memory) | CpuAccess::Apart(memory) => Some(memory),
+            CpuAccess::Nobody => None,
         }
     }
 }
@@ -154,31 +169,68 @@ impl<M> Region<M> {
 pub(crate) struct Regions<'a, M> {
     pool: Pool<'a, Region<M>, RegionIndex>,
     /// A row for each slot, with a column for each rail.
-    keys: &'a mut [KeyEntry],
+    keys: Table<'a, KeyEntry>,
+    pub parts: Parts<'a>,
     rails: usize,
     owner: WorkerId,
     /// How many are a device's memory that a NIC reaches.
     on_devices: u16,
+    /// How many of the regions on devices are staged, and whether any region has ever been.
+    staged: IfStaging<(u16, bool)>,
 }
 
 impl<'a, M> Regions<'a, M> {
     pub const fn new(
         pool: Pool<'a, Region<M>, RegionIndex>,
-        keys: &'a mut [KeyEntry],
+        keys: Table<'a, KeyEntry>,
+        parts: Parts<'a>,
         rails: usize,
         owner: WorkerId,
     ) -> Self {
-        Self { pool, keys, rails, owner, on_devices: 0 }
+        Self { pool, keys, parts, rails, owner, on_devices: 0, staged: IfStaging::new((0, false)) }
+    }
+
+    /// Makes room for one more. `prepare` is as for [`Pool::make_room`].
+    #[inline(always)]
+    pub fn make_room(&mut self, prepare: impl FnOnce(usize) -> bool) -> Result<(), Error> {
+        let prepare = |slots| self.keys.grow_to(slots * self.rails) && prepare(slots);
+        let has_room = self.pool.make_room(1, prepare);
+        has_room.then_some(()).ok_or(Resource::Regions.or_memory(self.pool.room()))
     }
 
     pub const fn has_device_memory(&self) -> bool {
         self.on_devices > 0
     }
 
+    /// Whether some of that is not staged, so that peers on this machine need a NIC too.
+    pub fn has_unstaged_device_memory(&self) -> bool {
+        self.on_devices > self.staged.get().0
+    }
+
+    #[inline(always)]
+    pub fn has_had_staged(&self) -> bool {
+        self.staged.get().1
+    }
+
     pub fn set_far(&mut self, index: RegionIndex, far: RailSet) {
         let region = &mut self.pool[index];
-        (region.far, region.plain) =
-            (far, if far.is_empty() { region.local } else { RailSet::EMPTY });
+        let is_plain = far.is_empty() && !region.parts.is_some();
+        (region.far, region.plain) = (far, if is_plain { region.local } else { RailSet::EMPTY });
+    }
+
+    /// Takes a row of keys, one for each rail, for each part after the first of a region that has had none.
+    pub fn set_parts(
+        &mut self,
+        index: RegionIndex,
+        stride_bytes: u64,
+        keys: &[Keys],
+    ) -> Result<(), Error> {
+        let rails = self.rails;
+        let fill =
+            |part, row: &mut [Keys]| row[..rails].copy_from_slice(&keys[part * rails..][..rails]);
+        let chain = self.parts.store(stride_bytes, keys.len() / rails, fill)?;
+        (self.pool[index].parts, self.pool[index].plain) = (chain, RailSet::EMPTY);
+        Ok(())
     }
 
     pub fn set_holds_buffers(&mut self, index: RegionIndex, holds_buffers: bool) {
@@ -211,7 +263,7 @@ impl<'a, M> Regions<'a, M> {
         self.insert_with(memory, info, keys, secret)
     }
 
-    /// `keys` yields at most one item for each rail.
+    /// There is room. `keys` yields at most one item for each rail.
     pub fn insert_with(
         &mut self,
         memory: M,
@@ -237,9 +289,6 @@ impl<'a, M> Regions<'a, M> {
         KeyedRails { local, remote, mapped }: KeyedRails,
         secret: u64,
     ) -> Result<RegionId, Error> {
-        if self.pool.free() == 0 {
-            return Err(Error::Full(Resource::Regions));
-        }
         if info.traits.contains(Traits::READ_ONLY) && !Rights::READ.contains(info.rights) {
             return Err(Error::ReadOnly);
         }
@@ -259,27 +308,36 @@ impl<'a, M> Regions<'a, M> {
         let (handle, region) = self.pool.claim().expect("there is room");
         let has_keys = local != RailSet::EMPTY;
         let is_inline = has_keys && !info.traits.contains(Traits::DEVICE);
-        let reach = if is_inline { Reach::Inline(memory) } else { Reach::Apart(memory) };
+        let access = if is_inline { CpuAccess::Inline(memory) } else { CpuAccess::Apart(memory) };
         let place = Place::apart(self.owner, handle, info.address);
         *region = Region {
             info,
             place,
-            reach,
+            access,
             local,
             remote,
             mapped,
             far: RailSet::EMPTY,
             plain: local,
+            parts: PartChain::NONE,
             holds_buffers: false,
             secret,
         };
         self.on_devices += u16::from(region.wants_nic());
+        if crate::HAS_STAGING && info.traits.contains(Traits::STAGED) {
+            let count = self.staged.get().0 + u16::from(region.is_staged_beside_nic());
+            self.staged = IfStaging::new((count, true));
+        }
         Ok(RegionId(handle))
     }
 
     /// Frees a region that no request uses.
     pub fn remove(&mut self, index: RegionIndex) -> M {
         self.on_devices -= u16::from(self.get(index).wants_nic());
+        if self.get(index).is_staged_beside_nic() {
+            self.staged.get_mut().0 -= 1;
+        }
+        self.parts.free(self.pool[index].parts);
         self.pool.release(index);
         self.pool[index].take_memory().expect("the slot was in use")
     }
@@ -309,13 +367,19 @@ impl<'a, M> Regions<'a, M> {
     }
 
     /// The memory that a peer asks for, if the peer knows its secret and it is exposed with this right.
-    pub fn exposed(&self, ticket: Ticket, offset: u64, length: u32, right: Rights) -> Option<&M> {
-        let (_, region) = self.pool.look_up(ticket.handle)?;
+    pub fn exposed(
+        &self,
+        credential: Credential,
+        offset: u64,
+        length: u32,
+        right: Rights,
+    ) -> Option<&M> {
+        let (_, region) = self.pool.look_up(credential.handle)?;
         let info = &region.info;
         info.end_of(Object::Region, offset, length.into()).ok()?;
         let is_allowed = right != Rights::ATOMIC
             || info.atomics == AtomicDomain::Cpu && length == 8 && info.is_aligned(offset);
-        let is_entitled = ticket.secret == region.secret && info.rights.contains(right);
+        let is_entitled = credential.secret == region.secret && info.rights.contains(right);
         (is_entitled && is_allowed).then(|| region.memory())
     }
 
@@ -342,22 +406,22 @@ impl<'a, M> Regions<'a, M> {
         }
     }
 
-    pub fn ticket(&self, index: RegionIndex) -> Ticket {
-        Ticket { handle: self.pool.handle(index), secret: self.get(index).secret }
+    pub fn credential(&self, index: RegionIndex) -> Credential {
+        Credential { handle: self.pool.handle(index), secret: self.get(index).secret }
     }
 
-    /// The region's entrance and probe key on each rail, up to the last that has an entrance.
-    pub fn entrances(&self, index: RegionIndex) -> impl ExactSizeIterator<Item = (Entrance, u32)> {
+    /// The region's rkey and probe key on each rail, up to the last that has an rkey.
+    pub fn rkeys(&self, index: RegionIndex) -> impl ExactSizeIterator<Item = (Rkey, u32)> {
         let &Region { remote, mapped, far, .. } = self.get(index);
         (0..remote.extent()).map(move |rail| {
             let KeyEntry { keys, probe } = self.entry(index, rail);
-            let entrance = match keys.remote {
-                key if mapped.contains(rail) => Entrance::Mapped(key),
-                _ if !remote.contains(rail) => Entrance::Shut,
-                key if far.contains(rail) => Entrance::FarDevice(key),
-                key => Entrance::Device(key),
+            let rkey = match keys.remote {
+                key if mapped.contains(rail) => Rkey::Mapped(key),
+                _ if !remote.contains(rail) => Rkey::None,
+                key if far.contains(rail) => Rkey::FarDevice(key),
+                key => Rkey::Device(key),
             };
-            (entrance, probe)
+            (rkey, probe)
         })
     }
 

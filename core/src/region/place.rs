@@ -7,15 +7,15 @@ use crate::id::WorkerId;
 pub struct Place {
     /// The address of its first byte in its owner's programs.
     pub address: u64,
-    /// That, plus a random number for the address space. Equal bytes have equal positions, and all
-    /// others are almost surely far apart.
+    /// The address plus a random number for the address space. Equal bytes have equal positions, and all others are
+    /// almost surely far apart.
     pub position: u64,
 }
 
 impl Place {
     pub(crate) const NONE: Self = Self { address: 0, position: 0 };
 
-    /// That of a region which shares its bytes with no other.
+    /// The place of a region that shares its bytes with no other.
     pub(crate) const fn apart(owner: WorkerId, region: Handle, address: u64) -> Self {
         const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
         let space =
@@ -27,7 +27,7 @@ impl Place {
         Self { address, position: space.wrapping_add(address) }
     }
 
-    /// That of the byte at `offset`.
+    /// The place of the byte at `offset`.
     pub(crate) const fn at(self, offset: u64) -> Self {
         Self { address: self.address + offset, position: self.position.wrapping_add(offset) }
     }

@@ -1,10 +1,11 @@
 //! Peers' regions, imported from their descriptors.
 
-use super::facts::{RegionInfo, Ticket};
+use super::binding::Binding;
+use super::facts::{Credential, RegionInfo};
+use super::parts::{PartChain, Parts};
 use super::place::Place;
 use super::rails::RailSet;
-use super::way::Way;
-use crate::collections::{Handle, Pool, Slot, SlotIndex};
+use crate::collections::{Handle, Linked, Links, List, Pool, Slot, SlotIndex, Table};
 use crate::error::{Error, Object, Resource};
 use crate::id::RemoteId;
 use crate::index::{EndpointIndex, RemoteIndex};
@@ -14,20 +15,32 @@ pub(crate) struct Import {
     pub info: RegionInfo,
     pub place: Place,
     /// What software operations on it present.
-    pub region: Ticket,
+    pub region: Credential,
     pub endpoint: EndpointIndex,
-    /// The local rails of the endpoint's lanes.
-    pub rails: RailSet,
-    /// Those of them that face a rail which the region avoids.
+    /// The peer's rails that have a key for it, those of them where that is a mapping's, and those that it avoids.
+    pub keyed: RailSet,
+    pub mapped: RailSet,
     pub far: RailSet,
-    /// Whether every lane can write and read it natively.
+    pub parts: PartChain,
+    /// The fields from here on follow from the endpoint's lanes. These are the local rails of those that have a key.
+    pub rails: RailSet,
+    /// Whether it can be written and read natively: on every lane, or for a device's memory on some.
     pub is_native: bool,
     /// The lanes that can do its atomics natively, as a mask of their ordinals.
     pub atomic_lanes: u64,
     /// Whether those are all lanes.
     pub has_atomics_everywhere: bool,
-    /// That to it on the endpoint's first lane. There is none unless it is native and not relaxed, and no rail is far.
-    pub way: Way,
+    /// The binding to this region on the endpoint's first lane. There is none unless the region is native and not
+    /// relaxed, and has no parts and no far rail.
+    pub binding: Binding,
+    /// Among its endpoint's.
+    pub links: Links,
+}
+
+impl Linked<0> for Import {
+    fn links(&mut self) -> &mut Links {
+        &mut self.links
+    }
 }
 
 impl Import {
@@ -35,7 +48,7 @@ impl Import {
         Slot::new(Self::new(
             RegionInfo::NONE,
             Place::NONE,
-            Ticket { handle: Handle(0), secret: 0 },
+            Credential { handle: Handle(0), secret: 0 },
             EndpointIndex(0),
         ))
     }
@@ -44,7 +57,7 @@ impl Import {
     pub const fn new(
         info: RegionInfo,
         place: Place,
-        region: Ticket,
+        region: Credential,
         endpoint: EndpointIndex,
     ) -> Self {
         Self {
@@ -52,17 +65,21 @@ impl Import {
             place,
             region,
             endpoint,
-            rails: RailSet::EMPTY,
+            keyed: RailSet::EMPTY,
+            mapped: RailSet::EMPTY,
             far: RailSet::EMPTY,
+            parts: PartChain::NONE,
+            rails: RailSet::EMPTY,
             is_native: false,
             atomic_lanes: 0,
             has_atomics_everywhere: false,
-            way: Way::NONE,
+            binding: Binding::NONE,
+            links: Links::NONE,
         }
     }
 }
 
-/// A region's keys on the peer's rail that faces a local one.
+/// A region's keys on one of the peer's rails.
 #[derive(Clone, Copy)]
 pub(crate) struct RemoteKeys {
     pub work: u32,
@@ -77,47 +94,64 @@ impl RemoteKeys {
 /// The table of imported regions.
 pub(crate) struct Remotes<'a> {
     pool: Pool<'a, Import, RemoteIndex>,
-    /// A row for each slot. It has a column for each local rail.
-    keys: &'a mut [RemoteKeys],
-    rails: usize,
+    /// A row for each slot. Each endpoint gives the columns to those of its peer's rails that its lanes may face.
+    keys: Table<'a, RemoteKeys>,
+    columns: usize,
+    pub parts: Parts<'a>,
 }
 
 impl<'a> Remotes<'a> {
     pub const fn new(
         pool: Pool<'a, Import, RemoteIndex>,
-        keys: &'a mut [RemoteKeys],
-        rails: usize,
+        keys: Table<'a, RemoteKeys>,
+        columns: usize,
+        parts: Parts<'a>,
     ) -> Self {
-        Self { pool, keys, rails }
+        Self { pool, keys, columns, parts }
     }
 
-    /// `keys` yields a local rail and the keys to use on it.
+    pub const fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// Makes room for one more. `prepare` is as for [`Pool::make_room`].
+    #[inline(always)]
+    pub fn make_room(&mut self, prepare: impl FnOnce(usize) -> bool) -> Result<(), Error> {
+        let prepare = |slots| self.keys.grow_to(slots * self.columns) && prepare(slots);
+        let has_room = self.pool.make_room(1, prepare);
+        has_room.then_some(()).ok_or(Resource::Remotes.or_memory(self.pool.room()))
+    }
+
+    /// Adds one for which there is room to its endpoint's `imports`. `keys` yields those of each column.
     pub fn insert(
         &mut self,
+        imports: &mut List<RemoteIndex>,
         import: Import,
-        keys: impl Iterator<Item = (u16, RemoteKeys)>,
-    ) -> Result<RemoteId, Error> {
-        let row = self.pool.next_index().place() * self.rails;
-        let (handle, slot) = self.pool.claim().ok_or(Error::Full(Resource::Remotes))?;
-        let is_plain = import.is_native && import.far.is_empty() && !import.info.is_relaxed();
-        *slot = Import { way: if is_plain { import.way } else { Way::NONE }, ..import };
-        for (rail, key) in keys {
-            self.keys[row + usize::from(rail)] = key;
+        keys: impl Iterator<Item = RemoteKeys>,
+    ) -> RemoteId {
+        let index = self.pool.next_index();
+        let row = index.place() * self.columns;
+        let (handle, slot) = self.pool.claim().expect("there is room");
+        *slot = import;
+        for (column, key) in keys.enumerate() {
+            self.keys[row + column] = key;
         }
-        Ok(RemoteId(handle))
+        imports.push(&mut self.pool, index);
+        RemoteId(handle)
     }
 
     /// Frees an import that no request uses.
-    pub fn remove(&mut self, index: RemoteIndex) {
+    pub fn remove(&mut self, imports: &mut List<RemoteIndex>, index: RemoteIndex) {
+        imports.remove(&mut self.pool, index);
+        self.parts.free(self.pool[index].parts);
         self.pool.release(index);
     }
 
     /// Frees the imports of an endpoint whose requests have all ended.
-    pub fn remove_all(&mut self, endpoint: EndpointIndex) {
-        for index in self.pool.indices() {
-            if self.pool.is_used(index) && self.pool[index].endpoint == endpoint {
-                self.pool.release(index);
-            }
+    pub fn remove_all(&mut self, imports: &mut List<RemoteIndex>) {
+        while let Some(index) = imports.pop(&mut self.pool) {
+            self.parts.free(self.pool[index].parts);
+            self.pool.release(index);
         }
     }
 
@@ -126,10 +160,22 @@ impl<'a> Remotes<'a> {
         &self.pool[index]
     }
 
-    /// The keys to use on a local rail.
+    /// An import to change, with its row of keys.
+    pub fn get_mut(&mut self, index: RemoteIndex) -> (&mut Import, &[RemoteKeys]) {
+        (&mut self.pool[index], &self.keys[index.place() * self.columns..])
+    }
+
+    pub fn after(
+        &mut self,
+        imports: &List<RemoteIndex>,
+        index: RemoteIndex,
+    ) -> Option<RemoteIndex> {
+        imports.after(&mut self.pool, index)
+    }
+
     #[inline(always)]
-    pub fn keys(&self, index: RemoteIndex, rail: u16) -> RemoteKeys {
-        self.keys[index.place() * self.rails + usize::from(rail)]
+    pub fn keys(&self, index: RemoteIndex, column: u8) -> RemoteKeys {
+        self.keys[index.place() * self.columns + usize::from(column)]
     }
 
     #[inline(always)]

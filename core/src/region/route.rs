@@ -1,13 +1,13 @@
-//! The way between a local and a remote region. This is the one place where the application's
-//! handles and ranges become checked ones.
+//! The route between a local and a remote region. This is the one place where the application's handles and ranges
+//! become checked ones.
 
+use super::binding::Binding;
 use super::bounds::Bounds;
-use super::extent::{Extent, Kind, Method, Path};
+use super::extent::{Extent, Method, OperationKind, RouteKey};
 use super::facts::Traits;
 use super::local::{Region, Regions};
 use super::rails::RailSet;
 use super::remote::{Import, Remotes};
-use super::way::Way;
 use crate::driver::{DeviceByte, Span, Target, Transfer};
 use crate::error::{Error, Object};
 use crate::id::{RegionId, RemoteId};
@@ -18,8 +18,8 @@ use crate::operation::Remote;
 /// Two regions between which one kind of operation is allowed. It borrows their tables, so it cannot
 /// go stale.
 pub(crate) struct Route<'r, 'a, M> {
-    path: Path,
-    /// An atomic has none.
+    path: RouteKey,
+    /// The local region. An atomic has none.
     region: Option<&'r Region<M>>,
     import: &'r Import,
     regions: &'r Regions<'a, M>,
@@ -41,18 +41,21 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
     pub fn for_transfers(
         regions: &'r Regions<'a, M>,
         remotes: &'r Remotes<'a>,
-        kind: Kind,
+        kind: OperationKind,
         local: RegionId,
         remote: RemoteId,
     ) -> Result<Self, Error> {
         let (local, region) = regions.look_up(local)?;
-        if matches!(kind, Kind::Get) && !region.is_writable() {
+        if matches!(kind, OperationKind::Get) && !region.is_writable() {
             rare!();
             return Err(Error::ReadOnly);
         }
         let (remote, import) = remotes.look_up(remote)?;
-        check_right(import, if matches!(kind, Kind::Put) { Rights::WRITE } else { Rights::READ })?;
-        let path = Path { remote, local, kind, method: Method::Native };
+        check_right(
+            import,
+            if matches!(kind, OperationKind::Put) { Rights::WRITE } else { Rights::READ },
+        )?;
+        let path = RouteKey { remote, local, kind, method: Method::Native };
         Ok(Self { path, region: Some(region), import, regions, remotes })
     }
 
@@ -93,17 +96,19 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
             return Err(Error::Misaligned { offset });
         }
         let (kind, local_offset, length) = match atomic {
-            Atomic::FetchAdd(addend) => (Kind::FetchAdd, addend, 0),
-            Atomic::CompareSwap { expected, desired } => (Kind::CompareSwap, desired, expected),
+            Atomic::FetchAdd(addend) => (OperationKind::FetchAdd, addend, 0),
+            Atomic::CompareSwap { expected, desired } => {
+                (OperationKind::CompareSwap, desired, expected)
+            }
         };
-        let path = Path { remote, local: RegionIndex(0), kind, method: Method::Native };
+        let path = RouteKey { remote, local: RegionIndex(0), kind, method: Method::Native };
         let extent = Extent { local_offset, remote_offset: offset, length, path };
         Ok((Self { path, region: None, import, regions, remotes }, extent))
     }
 
     /// The route of work that was checked before, and that has kept its regions in use.
     #[cfg_attr(for_speed, inline(always))]
-    pub fn of(regions: &'r Regions<'a, M>, remotes: &'r Remotes<'a>, path: Path) -> Self {
+    pub fn of(regions: &'r Regions<'a, M>, remotes: &'r Remotes<'a>, path: RouteKey) -> Self {
         let region = if path.kind.is_atomic() { None } else { Some(regions.get(path.local)) };
         Self { path, region, import: remotes.get(path.remote), regions, remotes }
     }
@@ -112,7 +117,7 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
 /// What its work is like.
 impl<'r, 'a, M> Route<'r, 'a, M> {
     #[inline(always)]
-    pub const fn path(&self) -> Path {
+    pub const fn path(&self) -> RouteKey {
         self.path
     }
 
@@ -138,34 +143,46 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
         (self.regions, self.remotes)
     }
 
-    /// The way that its import keeps, unless its work is not native, is relaxed, or suits some lanes better
-    /// than others. Then there is none, or it [leads nowhere](Way::NONE).
+    /// The binding that the route's import keeps, unless the route's work is not native, is relaxed, or suits some
+    /// lanes better than others. Then there is none, or it is [`Binding::NONE`].
     #[inline(always)]
-    pub const fn plain_way(&self) -> Option<&'r Way> {
+    pub const fn plain_binding(&self) -> Option<&'r Binding> {
         let is_plain = match (self.region, self.path.kind) {
-            (Some(region), Kind::Get) if region.info.is_relaxed() => false,
+            (Some(region), OperationKind::Get) if region.info.is_relaxed() => false,
             (Some(region), _) => region.is_plain_on(self.import.rails),
             (None, _) => self.import.has_atomics_everywhere,
         };
-        if is_plain { Some(&self.import.way) } else { None }
+        if is_plain { Some(&self.import.binding) } else { None }
     }
 
-    /// Whether there is such a way.
+    /// Whether the route has a [plain binding](Self::plain_binding) on which work can be posted.
     #[inline(always)]
     pub const fn is_plain(&self) -> bool {
-        matches!(self.plain_way(), Some(way) if way.lane.0 != Way::NONE.lane.0)
+        matches!(self.plain_binding(), Some(binding) if binding.lane.0 != Binding::NONE.lane.0)
     }
 
     /// Whether the drivers can do its work with no help.
     #[inline(always)]
     pub const fn is_native(&self) -> bool {
+        self.has_keys() && !self.has_parts()
+    }
+
+    /// Whether some lane has keys for both of its regions.
+    #[inline(always)]
+    pub const fn has_keys(&self) -> bool {
         match self.region {
-            Some(region) => self.import.is_native && region.is_keyed_on(self.import.rails),
+            Some(region) => self.import.is_native && region.has_keys_among(self.import.rails),
             None => self.import.atomic_lanes != 0,
         }
     }
 
-    /// The local rails that are far from its local region, and those that are far from the remote one.
+    /// Whether either region is registered in parts.
+    #[inline(always)]
+    pub const fn has_parts(&self) -> bool {
+        self.import.parts.is_some() || matches!(self.region, Some(region) if region.parts.is_some())
+    }
+
+    /// The local rails that are far from its local region, and the peer's that are far from the remote one.
     #[inline(always)]
     pub const fn far_rails(&self) -> [RailSet; 2] {
         match self.region {
@@ -179,7 +196,7 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
     #[inline(always)]
     pub const fn is_relaxed(&self) -> bool {
         match (self.path.kind, self.region) {
-            (Kind::Get, Some(region)) => {
+            (OperationKind::Get, Some(region)) => {
                 region.info.is_relaxed() || self.import.info.traits.contains(Traits::DEVICE)
             }
             _ => self.import.info.is_relaxed(),
@@ -190,7 +207,7 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
     #[inline(always)]
     pub const fn fills_device(&self) -> bool {
         match (self.path.kind, self.path.method, self.region) {
-            (Kind::Get, Method::Native, Some(region)) => {
+            (OperationKind::Get, Method::Native | Method::Parted, Some(region)) => {
                 region.info.traits.contains(Traits::DEVICE)
             }
             _ => false,
@@ -201,7 +218,7 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
     #[inline(always)]
     pub const fn writes_device(&self) -> bool {
         match self.path.kind {
-            Kind::Get => self.fills_device(),
+            OperationKind::Get => self.fills_device(),
             _ => self.import.info.traits.contains(Traits::DEVICE),
         }
     }
@@ -211,8 +228,8 @@ impl<'r, 'a, M> Route<'r, 'a, M> {
     #[inline(always)]
     pub const fn needs_probe(&self) -> bool {
         match self.path.kind {
-            Kind::Get => self.fills_device(),
-            _ => matches!(self.path.method, Method::Native | Method::Staged),
+            OperationKind::Get => self.fills_device(),
+            _ => matches!(self.path.method, Method::Native | Method::Parted | Method::Staged),
         }
     }
 }
@@ -226,21 +243,44 @@ impl<M> Route<'_, '_, M> {
     }
 
     #[inline(always)]
-    pub fn target(&self, rail: u16, offset: u64) -> Target {
-        let key = self.remotes.keys(self.path.remote, rail).work;
+    pub fn target(&self, column: u8, offset: u64) -> Target {
+        let key = self.remotes.keys(self.path.remote, column).work;
         Target { address: self.import.info.address + offset, key }
     }
 
-    /// The byte to read after a piece that [writes a device](Self::writes_device) at these offsets.
-    pub fn device_byte(&self, rail: u16, local_offset: u64, remote_offset: u64) -> DeviceByte {
+    /// Like [`span`](Self::span), for a region that may have parts.
+    pub fn span_in_part(&self, rail: u16, offset: u64, length: u32) -> Span {
+        let span = self.span(rail, offset, length);
+        let keys = self.region.and_then(|region| self.regions.parts.keys_at(region.parts, offset));
+        Span { key: keys.map_or(span.key, |keys| keys[usize::from(rail)].local), ..span }
+    }
+
+    #[inline]
+    pub fn target_in_part(&self, column: u8, offset: u64) -> Target {
+        let (target, keys) =
+            (self.target(column, offset), self.remotes.parts.keys_at(self.import.parts, offset));
+        Target { key: keys.map_or(target.key, |keys| keys[usize::from(column)].remote), ..target }
+    }
+
+    /// The byte to read after a piece that [writes a device](Self::writes_device) at these offsets. With parts it is
+    /// always the first, so that one key stands for the region.
+    pub fn device_byte(
+        &self,
+        rail: u16,
+        column: u8,
+        local_offset: u64,
+        remote_offset: u64,
+    ) -> DeviceByte {
         let info = &self.import.info;
+        let (local_offset, remote_offset) =
+            if self.has_parts() { (0, 0) } else { (local_offset, remote_offset) };
         match self.path.kind {
-            Kind::Get => DeviceByte::Local(self.span(rail, local_offset, 1)),
+            OperationKind::Get => DeviceByte::Local(self.span(rail, local_offset, 1)),
             _ if info.has_probe_keys() => {
-                let key = self.remotes.keys(self.path.remote, rail).probe;
+                let key = self.remotes.keys(self.path.remote, column).probe;
                 DeviceByte::Remote(Target { address: info.address, key })
             }
-            _ => DeviceByte::Remote(self.target(rail, remote_offset)),
+            _ => DeviceByte::Remote(self.target(column, remote_offset)),
         }
     }
 }

@@ -6,4 +6,4 @@ mod pool;
 mod record;
 
 pub(crate) use pool::{Requests, Reserve};
-pub(crate) use record::{Body, Flags, Probes, Request, Stage, Stamp};
+pub(crate) use record::{Body, Flags, Probes, Request, RequestState, Stamp};

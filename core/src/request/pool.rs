@@ -1,13 +1,13 @@
 //! The slots of requests, and the queue of completions.
 
-use super::record::{Body, Flags, Request, Stage};
-use crate::HAS_BATCHES;
+use super::record::{Body, Flags, Request, RequestState};
 use crate::collections::{Handle, List, Pool};
 use crate::config::FLUSH_SLOTS;
 use crate::error::{Error, Failure, Object, Resource};
 use crate::id::RequestId;
 use crate::index::{EndpointIndex, RequestIndex};
 use crate::operation::Completion;
+use crate::{HAS_BATCHES, HAS_GROWTH};
 use core::ops::{Index, IndexMut};
 
 /// Who asks for a slot, as the number of slots that it must leave. An application that has filled
@@ -23,14 +23,51 @@ pub(crate) enum Reserve {
 pub(crate) struct Requests<'a> {
     pool: Pool<'a, Request, RequestIndex>,
     ended: List<RequestIndex>,
-    /// So many of the first slots are never free. Each is the anchor of the batch with its number.
+    /// This many of the first slots are never free. Each is the anchor of the batch with its number.
     anchors: u32,
+    /// The most slots for one endpoint's pending requests and all completions that have not been taken.
+    limit: u32,
+    /// While fewer slots than this are in use, the table need not grow and no limit applies.
+    plenty: u32,
 }
 
+/// Once half of the most slots that any worker can have are in use, an endpoint has no more than this.
+const SHARE_MIN: u32 = 64;
+
 impl<'a> Requests<'a> {
-    pub fn new(mut pool: Pool<'a, Request, RequestIndex>, anchors: u32) -> Self {
+    pub fn new(mut pool: Pool<'a, Request, RequestIndex>, anchors: u32, limit: u32) -> Self {
         (0..anchors).for_each(|_| _ = pool.claim());
-        Self { pool, ended: List::EMPTY, anchors }
+        let plenty = pool.capacity().min(anchors + limit);
+        Self { pool, ended: List::EMPTY, anchors, limit, plenty }
+    }
+
+    /// Like [`room`](Self::room), for an endpoint that has up to `held` slots. The table grows to its limit, and beyond
+    /// that for an endpoint that has not had its share.
+    #[inline]
+    pub fn make_room(&mut self, reserve: Reserve, held: u32) -> Result<RequestIndex, Error> {
+        if HAS_GROWTH && self.pool.len() + FLUSH_SLOTS >= self.plenty {
+            self.grow(reserve, held)?;
+        }
+        self.room(reserve)
+    }
+
+    #[cold]
+    fn grow(&mut self, reserve: Reserve, held: u32) -> Result<(), Error> {
+        let is_crowded = self.pool.len() > RequestId::SLOTS as u32 / 2;
+        let share = if is_crowded { self.limit.min(SHARE_MIN) } else { self.limit };
+        if self.free() <= reserve as u32 {
+            let (mut left, mut next) = (share.saturating_sub(held), self.ended.first());
+            while let Some(index) = next.filter(|_| left > reserve as u32) {
+                (left, next) = (left - 1, self.ended.after(&mut self.pool, index));
+            }
+            if left <= reserve as u32 {
+                return Err(Error::Full(Resource::Requests));
+            }
+        }
+        let count = (FLUSH_SLOTS + 1).min(self.pool.room());
+        let has_grown = self.pool.make_room(count, |_| true);
+        self.plenty = self.pool.capacity().min(self.anchors + self.limit);
+        has_grown.then_some(()).ok_or(Error::Full(Resource::Memory))
     }
 
     /// The slots, for the queues that are threaded through them.
@@ -39,8 +76,15 @@ impl<'a> Requests<'a> {
         &mut self.pool
     }
 
-    pub const fn free(&self) -> u32 {
-        self.pool.free()
+    /// How many are in use, besides anchors.
+    pub fn len(&self) -> u32 {
+        self.pool.len() - self.anchors
+    }
+
+    /// How many more slots may be in use within the limit.
+    #[inline]
+    pub fn free(&self) -> u32 {
+        self.limit.saturating_sub(self.len())
     }
 
     /// See [`Pool::stamp`].
@@ -52,7 +96,7 @@ impl<'a> Requests<'a> {
     /// no other is free, so nothing needs counting.
     pub fn peak(&self) -> u32 {
         let slots = (self.anchors..self.pool.capacity()).map(RequestIndex);
-        slots.take_while(|&index| self[index].stage() != Stage::Idle).count() as u32
+        slots.take_while(|&index| self[index].stage() != RequestState::Idle).count() as u32
     }
 
     #[inline(always)]
@@ -75,7 +119,7 @@ impl<'a> Requests<'a> {
         Ok(self.pool.next_index())
     }
 
-    /// How many there is room for.
+    /// How many more requests there is room for.
     #[inline(always)]
     pub const fn spare(&self, reserve: Reserve) -> u32 {
         self.pool.free().saturating_sub(reserve as u32)
@@ -86,10 +130,23 @@ impl<'a> Requests<'a> {
         self.pool.find(id.0).ok_or(Error::Stale(Object::Request))
     }
 
-    /// Those that have not ended. Looking through them when a region is taken away spares every
-    /// operation the keeping of a count.
+    /// The requests that have not ended, without the anchors. Looking through them when a region is taken away spares
+    /// every operation the keeping of a count.
     pub fn pending(&self) -> impl Iterator<Item = &Request> {
-        self.pool.used().filter(|request| request.is_pending())
+        let slots = (self.anchors..).map(RequestIndex).filter(|&index| self.pool.is_used(index));
+        let used = slots.take(self.len() as usize).map(|index| &self[index]);
+        used.filter(|request| request.is_pending())
+    }
+
+    /// The numbers of all slots but the anchors.
+    pub fn numbers(&self) -> core::ops::Range<u32> {
+        self.anchors..self.pool.capacity()
+    }
+
+    /// The request in a slot, if there is one that has not ended.
+    pub fn get_pending(&self, index: RequestIndex) -> Option<&Request> {
+        let is_used = self.numbers().contains(&index.0) && self.pool.is_used(index);
+        is_used.then(|| &self[index]).filter(|request| request.is_pending())
     }
 
     /// Stores a request for which there is [`room`](Self::room).
@@ -100,7 +157,7 @@ impl<'a> Requests<'a> {
         id
     }
 
-    /// The same, for an operation that a lane has taken as one unit.
+    /// Stores the request of an operation that a lane has taken as one unit. There must be room.
     #[inline(always)]
     pub fn insert_in_flight(&mut self, endpoint: EndpointIndex) -> (RequestId, RequestIndex) {
         let (id, slot) = self.claim();
@@ -111,14 +168,15 @@ impl<'a> Requests<'a> {
     /// Lets `act` do that for so many in a row.
     #[inline(always)]
     pub fn insert_many(&mut self, count: u32, act: impl FnOnce(&mut Requests)) {
+        let Self { anchors, limit, plenty, .. } = *self;
         let mut view =
-            Requests { pool: self.pool.view(), ended: List::EMPTY, anchors: self.anchors };
+            Requests { pool: self.pool.view(), ended: List::EMPTY, anchors, limit, plenty };
         act(&mut view);
         let stamp = view.stamp();
         self.pool.follow(count, stamp);
     }
 
-    /// The same, for one that has succeeded already.
+    /// Stores the request of an operation that has succeeded already. There must be room.
     #[inline(always)]
     pub fn insert_ended(&mut self, value: u64) -> RequestId {
         let (id, slot) = self.claim();
@@ -137,7 +195,7 @@ impl<'a> Requests<'a> {
     #[inline(always)]
     pub fn end(&mut self, index: RequestIndex) {
         let request = &mut self.pool[index];
-        request.enter(Stage::Ended);
+        request.enter(RequestState::Ended);
         if request.flags().contains(Flags::SILENT) {
             rare!();
             self.pool.release(index);
@@ -179,7 +237,7 @@ impl<'a> Requests<'a> {
     #[inline]
     pub fn take(&mut self, id: RequestId) -> Result<Option<Completion>, Error> {
         let index = self.find(id)?;
-        if self.pool[index].stage() != Stage::Ended {
+        if self.pool[index].stage() != RequestState::Ended {
             return Ok(None);
         }
         self.ended.remove(&mut self.pool, index);

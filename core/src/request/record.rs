@@ -3,7 +3,7 @@
 use crate::collections::{Linked, Links, Sequence, Slot};
 use crate::error::Failure;
 use crate::index::{EndpointIndex, RequestIndex};
-use crate::region::{Extent, Path};
+use crate::region::{Extent, RouteKey};
 
 /// Where work stands among that of its endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ impl Stamp {
 /// How far the posting of a probe on each of an endpoint's lanes has come.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Probes {
-    /// The lanes that have theirs, or need none.
+    /// The lanes that have their probe, or need none.
     pub done: u64,
     /// How many lanes the endpoint had retired by then. After one more, every lane needs a new probe,
     /// since lost work may have been posted behind the old one.
@@ -40,12 +40,14 @@ pub(crate) enum Body {
     Operation(Extent),
     /// Nothing of an operation.
     Posted,
-    /// The same, for one that has found this value.
+    /// Nothing is left to post of an atomic, which has found this value.
     Fetched(u64),
     /// The probes behind a get into device memory.
-    DeviceGet(Path, Probes),
+    DeviceGet(RouteKey, Probes),
     /// The notification with this number.
     Notify(Sequence),
+    /// The parts of a notification, which its endpoint's outbox takes as it has credit. It becomes that of the last.
+    Parts,
     /// The probes of a flush, which may be nested in a flush of the whole worker.
     Flush(Probes, Option<RequestIndex>),
     /// A flush in each endpoint, from this slot on. The request itself belongs to none.
@@ -56,16 +58,18 @@ pub(crate) enum Body {
 
 /// Which queue a request is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum RequestState {
     /// None: it is new, or its slot is not in use.
     Idle,
     /// Its endpoint's queue of work that has not been admitted.
     Parked,
     /// The queue of admitted work that any lane may take.
     Ready,
+    /// The queue of admitted operations that any lane may take, and that are longer than one piece.
+    ReadyLong,
     /// The queue of this lane, which is the first of the only ones that suit it.
     ReadyFor(u8),
-    /// The queue of admitted batches and flushes.
+    /// The queue of admitted batches, flushes, and notifications that wait for credit.
     Running,
     /// None: it waits for its units.
     InFlight,
@@ -88,7 +92,7 @@ flags! {
         /// It has been admitted, and no lane keeps it in order.
         const UNORDERED = 1 << 5;
         /// It is a notification that has been admitted behind unfinished work of an earlier epoch.
-        const RIDING_LETTER = 1 << 6;
+        const RIDING_FRAGMENT = 1 << 6;
     }
 }
 
@@ -102,7 +106,7 @@ pub(crate) struct Request {
     units: u16,
     flags: Flags,
     failure: Option<Failure>,
-    stage: Stage,
+    stage: RequestState,
     endpoint: EndpointIndex,
 }
 
@@ -115,7 +119,7 @@ impl Request {
 
     #[inline(always)]
     pub const fn new(endpoint: EndpointIndex, stamp: Stamp, body: Body, flags: Flags) -> Self {
-        let (links, stage) = (Links::NONE, Stage::Idle);
+        let (links, stage) = (Links::NONE, RequestState::Idle);
         Self { links, stamp, body, endpoint, units: 0, stage, flags, failure: None }
     }
 
@@ -124,7 +128,7 @@ impl Request {
     #[inline(always)]
     pub(super) const fn begin_in_flight(&mut self, endpoint: EndpointIndex) {
         (self.body, self.endpoint) = (Body::Posted, endpoint);
-        (self.units, self.stage) = (1, Stage::InFlight);
+        (self.units, self.stage) = (1, RequestState::InFlight);
         (self.flags, self.failure) = (Flags::POSTED, None);
     }
 
@@ -136,15 +140,15 @@ impl Request {
     /// Ends such a request, whose unit has finished.
     #[inline(always)]
     pub(super) fn end_in_flight(&mut self) {
-        debug_assert!(self.stage == Stage::InFlight && self.units == 1);
+        debug_assert!(self.stage == RequestState::InFlight && self.units == 1);
         debug_assert!(!self.flags.intersects(Flags::SILENT | Flags::UNORDERED));
-        self.stage = Stage::Ended;
+        self.stage = RequestState::Ended;
     }
 
     /// Makes a slot the request of an operation that has succeeded already.
     #[inline(always)]
     pub(super) const fn begin_ended(&mut self, value: u64) {
-        (self.body, self.stage, self.failure) = (Body::Fetched(value), Stage::Ended, None);
+        (self.body, self.stage, self.failure) = (Body::Fetched(value), RequestState::Ended, None);
     }
 
     #[inline(always)]
@@ -163,7 +167,7 @@ impl Request {
     }
 
     #[inline(always)]
-    pub const fn stage(&self) -> Stage {
+    pub const fn stage(&self) -> RequestState {
         self.stage
     }
 
@@ -184,17 +188,17 @@ impl Request {
 
     /// Whether it is in the hands of its endpoint.
     pub const fn is_pending(&self) -> bool {
-        !matches!(self.stage, Stage::Ended | Stage::Idle)
+        !matches!(self.stage, RequestState::Ended | RequestState::Idle)
     }
 
     /// Whether it has nothing left to post or to wait for.
     #[inline(always)]
     pub const fn is_due(&self) -> bool {
-        self.units == 0 && matches!(self.stage, Stage::InFlight)
+        self.units == 0 && matches!(self.stage, RequestState::InFlight)
     }
 
     /// The regions that the rest of it needs.
-    pub const fn path(&self) -> Option<Path> {
+    pub const fn path(&self) -> Option<RouteKey> {
         match self.body {
             Body::Operation(Extent { path, .. }) | Body::DeviceGet(path, _) => Some(path),
             _ => None,
@@ -213,13 +217,14 @@ impl Request {
 
     /// Notes that it has moved to another queue, or to none.
     #[inline(always)]
-    pub fn enter(&mut self, stage: Stage) {
-        use Stage::*;
+    pub fn enter(&mut self, stage: RequestState) {
+        use RequestState::*;
         debug_assert!(
             match stage {
                 Idle => self.stage == Ended,
                 Parked => self.stage == Idle,
-                Ready | ReadyFor(_) => matches!(self.stage, Idle | Parked | Running | InFlight),
+                Ready | ReadyLong | ReadyFor(_) =>
+                    matches!(self.stage, Idle | Parked | Running | InFlight),
                 Running => matches!(self.stage, Idle | Parked | InFlight),
                 InFlight => self.stage != Ended,
                 Ended => self.is_due(),

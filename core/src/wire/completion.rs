@@ -1,6 +1,6 @@
 //! The completion header, with which a target acknowledges software work.
 
-use super::cursor::{Reader, Writer};
+use super::fields::{Reader, Writer};
 
 flags! {
     /// The optional ninth byte of a [`CompletionHeader`].

@@ -1,11 +1,14 @@
 //! The messages of the control channel. Each starts with a byte for its kind.
 
-use super::cursor::{Field, Reader, Writer, record};
+use super::fields::{Reader, WireField, Writer, record};
+use crate::HAS_REROUTING;
 use crate::collections::Sequence;
+use crate::config::RAILS_MAX;
 use crate::control::MESSAGE_BYTES_MAX;
 use crate::driver::{Abilities, Fabric, LaneAddress, Native, Reach};
 use crate::error::Reason;
 use crate::id::WorkerId;
+use crate::region::RailSet;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"TDWR");
 
@@ -22,7 +25,7 @@ const REASONS: [Reason; 9] = [
     Reason::PeerRevoked,
 ];
 
-/// What each side says of itself, the caller first. Both derive the same terms from the two.
+/// What each side says of itself, the caller first. Both derive the same parameters from the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
     /// The oldest protocol version that the sender speaks.
@@ -42,14 +45,51 @@ pub struct Greeting {
     /// The software work that it takes on a lane at a time.
     pub window: u16,
     /// The unread notifications that it holds.
-    pub letters: u16,
+    pub fragments: u16,
     /// The number of its first notification.
-    pub first_letter: Sequence,
+    pub first_fragment: Sequence,
     /// The size of its bounce buffers, or 0 if it has none.
     pub bounce_bytes: u32,
-    /// Bit 0 asks for a NIC's fabric before any other, for the sake of device memory.
-    pub wishes: u8,
+    /// What it asks for, and what it can do.
+    pub options: GreetingOptions,
 }
+
+flags! {
+    /// What a [`Greeting`] asks for. Unknown bits are ignored.
+    pub struct GreetingOptions: u8 {
+        /// A NIC's fabric before any other, for the sake of device memory.
+        const NIC = 1;
+        /// The sender takes notifications in parts.
+        const PARTS = 1 << 1;
+        /// It can change the rails of its lanes, and the slots of its rails follow the greeting.
+        const REROUTING = 1 << 2;
+        /// A spare lane on another fabric, beside RDMA lanes.
+        const SPARE = 1 << 3;
+        /// Lanes on the rails of every NUMA node, since any may be the nearest to a device.
+        const WIDE = 1 << 4;
+    }
+}
+
+impl WireField for GreetingOptions {
+    fn read(reader: &mut Reader) -> Option<Self> {
+        reader.get().map(Self::from_bits_truncate)
+    }
+
+    fn write(self, writer: &mut Writer) {
+        writer.put(self.bits());
+    }
+}
+
+/// Two rails that face each other, each by its number on its own side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RailPair {
+    /// The caller's.
+    pub caller: u16,
+    /// The callee's.
+    pub callee: u16,
+}
+
+record!(RailPair { caller, callee });
 
 record!(Greeting {
     version_min,
@@ -60,10 +100,10 @@ record!(Greeting {
     lanes_per_rail,
     lanes,
     window,
-    letters,
-    first_letter,
+    fragments,
+    first_fragment,
     bounce_bytes,
-    wishes
+    options
 });
 
 /// What the peer must know of a rail.
@@ -90,10 +130,10 @@ impl RailOffer {
     }
 }
 
-impl Field for Reach {
+impl WireField for Reach {
     fn read(reader: &mut Reader) -> Option<Self> {
         let subnets = [reader.get()?, reader.get()?];
-        Some(Self { subnets, place: reader.get()?, cost: reader.get()? })
+        Some(Self { subnets, place: reader.get()?, slot: 0, cost: reader.get()? })
     }
 
     fn write(self, writer: &mut Writer) {
@@ -103,13 +143,53 @@ impl Field for Reach {
 
 /// The rails that follow a greeting, in the sender's order of preference.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RailOffers<'a>(Reader<'a>);
+pub struct RailOffers<'a> {
+    rails: &'a [[u8; RailOffer::BYTES]],
+    slots: &'a [u8],
+}
 
-impl Iterator for RailOffers<'_> {
-    type Item = RailOffer;
+/// A side's rails, in its order of preference.
+pub trait Rails {
+    /// How many rails there are, up to [`RAILS_MAX`].
+    fn count(&self) -> usize;
 
-    fn next(&mut self) -> Option<RailOffer> {
-        self.0.get()
+    /// The rail with this number, which is below the count.
+    fn get(&self, number: usize) -> RailOffer;
+
+    /// All of the rails, in order.
+    fn all(&self) -> impl Iterator<Item = RailOffer> + Clone {
+        (0..self.count()).map(|number| self.get(number))
+    }
+
+    /// The numbers of those on `fabric`.
+    #[inline(never)]
+    fn on(&self, fabric: Fabric) -> RailSet {
+        RailSet::of((0..self.count() as u16).filter(|&it| self.get(it.into()).fabric == fabric))
+    }
+}
+
+impl Rails for RailOffers<'_> {
+    fn count(&self) -> usize {
+        self.rails.len().min(RAILS_MAX)
+    }
+
+    fn get(&self, number: usize) -> RailOffer {
+        let mut rail: RailOffer = Reader(&self.rails[number]).get().expect("it has all its bytes");
+        if HAS_REROUTING {
+            rail.reach.slot = self.slots.get(number).copied().unwrap_or(0);
+        }
+        rail
+    }
+}
+
+#[cfg(test)]
+impl Rails for &[RailOffer] {
+    fn count(&self) -> usize {
+        self.len().min(RAILS_MAX)
+    }
+
+    fn get(&self, number: usize) -> RailOffer {
+        self[number]
     }
 }
 
@@ -122,9 +202,11 @@ pub enum LaneNews {
     Connected,
     /// Its side is closed, and nothing more lands through it. The receiver does the same.
     Closed,
+    /// The caller's word on the rails that the lane joins when it is next opened, if it is to be.
+    Rails(Option<RailPair>),
 }
 
-/// A message of the control channel. `R` yields a greeting's rails.
+/// A message of the control channel. `R` has a greeting's rails.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ControlMessage<R> {
     /// Each side's first message.
@@ -143,8 +225,12 @@ pub enum ControlMessage<R> {
     Goodbye(Reason, Sequence),
     /// The sender's work has stalled, and it asks for a sign of life.
     Ping,
-    /// That sign.
+    /// The answer to a ping.
     Pong,
+    /// The callee would like a lane between these rails.
+    LaneRequest(RailPair),
+    /// The sender has nothing on the spare lane, and will post nothing there but answers.
+    Handover,
 }
 
 impl<'a> ControlMessage<RailOffers<'a>> {
@@ -155,9 +241,12 @@ impl<'a> ControlMessage<RailOffers<'a>> {
         Some(match reader.get::<u8>()? {
             1 => {
                 reader.get().filter(|&magic: &u32| magic == MAGIC)?;
-                let (greeting, count) = (reader.get()?, reader.get::<u16>()?);
+                let (greeting, count) = (reader.get::<Greeting>()?, reader.get::<u16>()?);
                 let rails = reader.bytes(usize::from(count) * RailOffer::BYTES)?;
-                Self::Greeting(greeting, RailOffers(Reader(rails)))
+                let has_slots =
+                    HAS_REROUTING && greeting.options.contains(GreetingOptions::REROUTING);
+                let slots = reader.bytes(if has_slots { count.into() } else { 0 })?;
+                Self::Greeting(greeting, RailOffers { rails: rails.as_chunks().0, slots })
             }
             kind @ 2..=4 => Self::Lane {
                 ordinal: reader.get()?,
@@ -177,22 +266,39 @@ impl<'a> ControlMessage<RailOffers<'a>> {
             ),
             6 => Self::Ping,
             7 => Self::Pong,
+            kind @ 8..=9 if HAS_REROUTING => Self::Lane {
+                ordinal: reader.get()?,
+                generation: reader.get()?,
+                news: LaneNews::Rails(if kind == 8 { Some(reader.get()?) } else { None }),
+            },
+            10 if HAS_REROUTING => Self::LaneRequest(reader.get()?),
+            11 if HAS_REROUTING => Self::Handover,
             _ => return None,
         })
     }
 }
 
-impl<R: Iterator<Item = RailOffer> + Clone> ControlMessage<R> {
+impl<R: Rails> ControlMessage<R> {
     /// Writes the message into `buffer`, and returns the part that it takes.
     pub fn encode(self, buffer: &mut [u8; MESSAGE_BYTES_MAX]) -> &[u8] {
         let mut out = Writer::new(buffer);
         match self {
             Self::Greeting(greeting, rails) => {
-                out.put(1u8).put(MAGIC).put(greeting).put(rails.clone().count() as u16);
-                rails.fold(&mut out, Writer::put)
+                out.put(1u8).put(MAGIC).put(greeting).put(rails.count() as u16);
+                rails.all().fold(&mut out, Writer::put);
+                let has_slots =
+                    HAS_REROUTING && greeting.options.contains(GreetingOptions::REROUTING);
+                rails
+                    .all()
+                    .filter(|_| has_slots)
+                    .fold(&mut out, |out, rail| out.put(rail.reach.slot))
             }
             Self::Lane { ordinal, generation, news: LaneNews::Opened(address) } => {
                 out.put(2u8).put(ordinal).put(generation).put(address.len() as u16).bytes(&address)
+            }
+            Self::Lane { ordinal, generation, news: LaneNews::Rails(pair) } if HAS_REROUTING => {
+                out.put(if pair.is_some() { 8u8 } else { 9 }).put(ordinal).put(generation);
+                pair.into_iter().fold(&mut out, Writer::put)
             }
             Self::Lane { ordinal, generation, news } => out
                 .put(if matches!(news, LaneNews::Connected) { 3u8 } else { 4 })
@@ -204,6 +310,8 @@ impl<R: Iterator<Item = RailOffer> + Clone> ControlMessage<R> {
                 .put(expected),
             Self::Ping => out.put(6u8),
             Self::Pong => out.put(7u8),
+            Self::LaneRequest(pair) => out.put(10u8).put(pair),
+            Self::Handover => out.put(11u8),
         };
         out.finish()
     }
@@ -214,6 +322,10 @@ mod tests {
     use super::*;
 
     const RAIL_BYTES: &[u8] = b"fabric..\x01\x0b\0\0\0\x0c\0\0\0\x0d\0\x0e\0\0\0\x0f\0\0\0\x10\x11";
+
+    fn offers(slots: &[u8]) -> RailOffers<'_> {
+        RailOffers { rails: RAIL_BYTES.as_chunks().0, slots }
+    }
 
     /// Also demands that no shorter prefix is read, and that further bytes are ignored.
     fn assert_layout(message: ControlMessage<RailOffers>, parts: &[&[u8]]) {
@@ -238,19 +350,30 @@ mod tests {
             lanes_per_rail: 3,
             lanes: 4,
             window: 5,
-            letters: 6,
-            first_letter: Sequence(7),
+            fragments: 6,
+            first_fragment: Sequence(7),
             bounce_bytes: 8,
-            wishes: 9,
+            options: GreetingOptions::NIC | GreetingOptions::SPARE,
         };
         let numbers = [3, 0, 4, 0, 5, 0, 6, 0, 7, 0, 0, 0, 8, 0, 0, 0, 9];
         assert_layout(
-            ControlMessage::Greeting(greeting, RailOffers(Reader(RAIL_BYTES))),
+            ControlMessage::Greeting(greeting, offers(b"")),
             &[b"\x01TDWR\x01\x02from....to......endpoint", &numbers, &[1, 0], RAIL_BYTES],
         );
-        let most = RailOffers(Reader(RAIL_BYTES)).cycle().take(crate::RAILS_MAX);
+        let greeting = Greeting { options: GreetingOptions::REROUTING, ..greeting };
+        assert_layout(
+            ControlMessage::Greeting(greeting, offers(b"s")),
+            &[
+                b"\x01TDWR\x01\x02from....to......endpoint",
+                &numbers[..16],
+                &[4, 1, 0],
+                RAIL_BYTES,
+                b"s",
+            ],
+        );
+        let most = &[offers(b"").get(0); RAILS_MAX][..];
         let mut buffer = [0; MESSAGE_BYTES_MAX];
-        assert_eq!(ControlMessage::Greeting(greeting, most).encode(&mut buffer).len(), 978);
+        assert_eq!(ControlMessage::Greeting(greeting, most).encode(&mut buffer).len(), 1010);
     }
 
     #[test]
@@ -261,9 +384,9 @@ mod tests {
             transfer_bytes_max: 11,
             payload_bytes_max: 12,
             receive_depth: 13,
-            reach: Reach { subnets: [14, 15], place: 16, cost: 17 },
+            reach: Reach { subnets: [14, 15], place: 16, slot: 0, cost: 17 },
         };
-        assert!(RailOffers(Reader(RAIL_BYTES)).eq([rail]));
+        assert!(offers(b"").all().eq([rail]));
         let fabrics = [Fabric::INFINIBAND, Fabric::ROCE, Fabric::local(5)];
         assert_eq!(fabrics.map(|fabric| fabric.0), [1, 2, 0x8000_0000_0000_0005]);
         assert_eq!(Native::ATOMICS.bits(), 2);
@@ -276,6 +399,11 @@ mod tests {
         assert_layout(lane(LaneNews::Opened(address)), &[&[2], &names, b"\x04\0here"]);
         assert_layout(lane(LaneNews::Connected), &[&[3], &names]);
         assert_layout(lane(LaneNews::Closed), &[&[4], &names]);
+        let pair = RailPair { caller: 5, callee: 6 };
+        assert_layout(lane(LaneNews::Rails(Some(pair))), &[&[8], &names, &[5, 0, 6, 0]]);
+        assert_layout(lane(LaneNews::Rails(None)), &[&[9], &names]);
+        assert_layout(ControlMessage::LaneRequest(pair), &[&[10, 5, 0, 6, 0]]);
+        assert_layout(ControlMessage::Handover, &[&[11]]);
     }
 
     #[test]

@@ -1,28 +1,29 @@
 //! The headers of the messages that travel on lanes. Each starts with a byte for its kind.
 
 use super::CompletionHeader;
-use super::cursor::{Field, Reader, Writer, record};
+use super::fields::{Reader, WireField, Writer, record};
 use crate::collections::{Handle, Sequence};
 use crate::driver::{HEADER_BYTES_MAX, Target};
 use crate::memory::Atomic;
-use crate::region::Ticket;
+use crate::region::Credential;
+use crate::{HAS_BATCHES, HAS_STAGING};
 
-record!(Ticket { handle, secret });
+record!(Credential { handle, secret });
 
 /// The part of a region that software work is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access {
+pub struct AccessedRange {
     /// The origin's number for it, which a reply names.
     pub request: Handle,
     /// The target's region.
-    pub region: Ticket,
+    pub region: Credential,
     /// Where the part starts.
     pub offset: u64,
     /// Its length.
     pub length: u32,
 }
 
-record!(Access { request, region, offset, length });
+record!(AccessedRange { request, region, offset, length });
 
 /// Which way the data of a rendezvous goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub enum Direction {
 
 /// How software work went at the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum ReplyStatus {
     /// It is done.
     Done = 0,
     /// The region is unknown, or does not allow it.
@@ -44,17 +45,28 @@ pub enum Status {
     Fault = 2,
 }
 
+/// A message about a [share](crate::staging). Only a peer that has a staged region is sent one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShareHeader {
+    /// Open the share whose handle is the payload, for the device of this region.
+    Offer(Credential),
+    /// Whether it has been opened.
+    Opened(bool),
+    /// Move these bytes from or to this offset in the origin's share.
+    Move(AccessedRange, Direction, u32),
+}
+
 /// A message's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
     /// Store the payload.
-    Put(Access),
+    Put(AccessedRange),
     /// Reply with these bytes.
-    Get(Access),
+    Get(AccessedRange),
     /// Update the word, and reply with its old value.
-    Atomic(Access, Atomic),
+    Atomic(AccessedRange, Atomic),
     /// Move these bytes from or to the origin's bounce buffer.
-    Rendezvous(Access, Direction, Target),
+    Rendezvous(AccessedRange, Direction, Target),
     /// Do nothing, and acknowledge that.
     Probe,
     /// The result of the oldest software work on the lane, ahead of its completion header.
@@ -62,21 +74,31 @@ pub enum Header {
         /// The origin's number for it.
         request: Handle,
         /// How it went.
-        status: Status,
+        status: ReplyStatus,
         /// How many bytes were moved.
         bytes: u32,
         /// An atomic's old value.
         value: u64,
     },
-    /// So many of the oldest pieces of software work on the lane have ended. More than one takes
-    /// protocol version 2.
+    /// This many of the oldest pieces of software work on the lane have ended. More than one takes protocol version 2.
     Completion(CompletionHeader, u16),
     /// The payload is a notification.
-    Letter(Sequence),
+    Fragment(Sequence),
+    /// The payload is one of the fragments of a long notification.
+    Part {
+        /// The fragment's number.
+        number: Sequence,
+        /// Where it lies in the notification.
+        offset: u32,
+        /// The length of the whole notification.
+        total_bytes: u32,
+    },
     /// This notification was withdrawn, and only its number is sent.
-    VoidLetter(Sequence),
+    VoidFragment(Sequence),
     /// The application has read every notification before this one.
     Credit(Sequence),
+    /// It concerns a share.
+    Share(ShareHeader),
 }
 
 impl Header {
@@ -103,9 +125,9 @@ impl Header {
             8 => Self::Reply {
                 request: reader.get()?,
                 status: match reader.get::<u8>()? {
-                    0 => Status::Done,
-                    1 => Status::Refused,
-                    _ => Status::Fault,
+                    0 => ReplyStatus::Done,
+                    1 => ReplyStatus::Refused,
+                    _ => ReplyStatus::Fault,
                 },
                 bytes: reader.get()?,
                 value: reader.get()?,
@@ -114,9 +136,20 @@ impl Header {
                 let count = if kind == 9 { 1 } else { reader.get()? };
                 Self::Completion(CompletionHeader::decode(reader.0)?, count)
             }
-            10 => Self::Letter(reader.get()?),
-            11 => Self::VoidLetter(reader.get()?),
+            10 => Self::Fragment(reader.get()?),
+            11 => Self::VoidFragment(reader.get()?),
             12 => Self::Credit(reader.get()?),
+            14 if HAS_BATCHES => Self::Part {
+                number: reader.get()?,
+                offset: reader.get()?,
+                total_bytes: reader.get()?,
+            },
+            kind @ 32..=35 if HAS_STAGING => Self::Share(match kind {
+                32 => ShareHeader::Offer(reader.get()?),
+                33 => ShareHeader::Opened(reader.get::<u8>()? != 0),
+                34 => ShareHeader::Move(reader.get()?, Direction::Put, reader.get()?),
+                _ => ShareHeader::Move(reader.get()?, Direction::Get, reader.get()?),
+            }),
             _ => return None,
         })
     }
@@ -141,9 +174,18 @@ impl Header {
                 header.encode(if count == 1 { out.put(9u8) } else { out.put(13u8).put(count) });
                 &mut out
             }
-            Self::Letter(number) => out.put(10u8).put(number),
-            Self::VoidLetter(number) => out.put(11u8).put(number),
+            Self::Fragment(number) => out.put(10u8).put(number),
+            Self::VoidFragment(number) => out.put(11u8).put(number),
             Self::Credit(number) => out.put(12u8).put(number),
+            Self::Part { number, offset, total_bytes } => {
+                out.put(14u8).put(number).put(offset).put(total_bytes)
+            }
+            Self::Share(_) if !HAS_STAGING => &mut out,
+            Self::Share(ShareHeader::Offer(region)) => out.put(32u8).put(region),
+            Self::Share(ShareHeader::Opened(is_open)) => out.put(33u8).put(u8::from(is_open)),
+            Self::Share(ShareHeader::Move(access, direction, offset)) => {
+                out.put(34 + direction as u8).put(access).put(offset)
+            }
         };
         out.finish()
     }
@@ -154,8 +196,10 @@ mod tests {
     use super::*;
     use crate::wire::CompletionFlags;
 
-    const TICKET: Ticket = Ticket { handle: Handle(2), secret: u64::from_le_bytes(*b"secret..") };
-    const ACCESS: Access = Access { request: Handle(1), region: TICKET, offset: 3, length: 4 };
+    const TICKET: Credential =
+        Credential { handle: Handle(2), secret: u64::from_le_bytes(*b"secret..") };
+    const ACCESS: AccessedRange =
+        AccessedRange { request: Handle(1), region: TICKET, offset: 3, length: 4 };
     const ACCESS_BYTES: &[u8] =
         b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0secret..\x03\0\0\0\0\0\0\0\x04\0\0\0";
     const WORD: u64 = u64::from_le_bytes(*b"word....");
@@ -192,7 +236,9 @@ mod tests {
 
     #[test]
     fn answers_keep_their_layout() {
-        for (code, status) in [(0, Status::Done), (1, Status::Refused), (2, Status::Fault)] {
+        for (code, status) in
+            [(0, ReplyStatus::Done), (1, ReplyStatus::Refused), (2, ReplyStatus::Fault)]
+        {
             let reply = Header::Reply { request: Handle(WORD), status, bytes: 4, value: u64::MAX };
             assert_layout(reply, &[b"\x08word....", &[code, 4, 0, 0, 0], &[0xff; 8]]);
         }
@@ -212,20 +258,32 @@ mod tests {
     #[test]
     fn an_unknown_status_is_a_fault() {
         let reply = Header::decode(b"\x08word....\x03sizevalue...");
-        assert!(matches!(reply, Some(Header::Reply { status: Status::Fault, .. })));
+        assert!(matches!(reply, Some(Header::Reply { status: ReplyStatus::Fault, .. })));
     }
 
     #[test]
-    fn letters_keep_their_layout() {
+    fn fragments_keep_their_layout() {
         let number = Sequence(0x0403_0201);
-        assert_layout(Header::Letter(number), &[&[10, 1, 2, 3, 4]]);
-        assert_layout(Header::VoidLetter(number), &[&[11, 1, 2, 3, 4]]);
+        assert_layout(Header::Fragment(number), &[&[10, 1, 2, 3, 4]]);
+        assert_layout(Header::VoidFragment(number), &[&[11, 1, 2, 3, 4]]);
         assert_layout(Header::Credit(number), &[&[12, 1, 2, 3, 4]]);
+        let part = Header::Part { number, offset: 5, total_bytes: 6 };
+        assert_layout(part, &[&[14, 1, 2, 3, 4, 5, 0, 0, 0, 6, 0, 0, 0]]);
+    }
+
+    #[test]
+    fn the_messages_about_shares_keep_their_layout() {
+        assert_layout(Header::Share(ShareHeader::Offer(TICKET)), &[&[32], &ACCESS_BYTES[8..24]]);
+        assert_layout(Header::Share(ShareHeader::Opened(true)), &[&[33, 1]]);
+        for (kind, direction) in [(34, Direction::Put), (35, Direction::Get)] {
+            let header = Header::Share(ShareHeader::Move(ACCESS, direction, 5));
+            assert_layout(header, &[&[kind], ACCESS_BYTES, &[5, 0, 0, 0]]);
+        }
     }
 
     #[test]
     fn unknown_kinds_are_refused_and_further_bytes_ignored() {
-        assert_eq!([0, 14].map(|kind| Header::decode(&[kind; HEADER_BYTES_MAX])), [None; 2]);
+        assert_eq!([0, 15].map(|kind| Header::decode(&[kind; HEADER_BYTES_MAX])), [None; 2]);
         assert_eq!(Header::decode(&[7; HEADER_BYTES_MAX]), Some(Header::Probe));
     }
 }

@@ -3,11 +3,15 @@
 
 mod completion;
 mod control;
-mod cursor;
 mod descriptor;
+mod fields;
 mod message;
 
 pub use completion::{CompletionFlags, CompletionHeader};
-pub use control::{ControlMessage, Greeting, LaneNews, RailOffer, RailOffers};
+pub use control::{
+    ControlMessage, Greeting, GreetingOptions, LaneNews, RailOffer, RailOffers, RailPair, Rails,
+};
 pub use descriptor::Descriptor;
-pub use message::{Access, Direction, Header, Status};
+pub(crate) use descriptor::PartKeys;
+pub use fields::Reader;
+pub use message::{AccessedRange, Direction, Header, ReplyStatus, ShareHeader};

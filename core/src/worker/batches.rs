@@ -87,6 +87,12 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
         self.cancel_in(index, |step| step.batches.cancel(&mut step.peer, index, Failure::Cancelled))
     }
 
+    /// Treats a batch as if its deadline came now. Unlike a cancel, that needs no answer from the peer.
+    pub fn expire_batch(&mut self, batch: BatchId) -> Result<(), Error> {
+        let index = self.tables.batches.find(batch)?;
+        self.cancel_in(index, |step| step.batches.expire_now(&mut step.peer, index))
+    }
+
     /// Tells the worker the time, and stops the batches whose deadline it is past.
     /// [`chore`](Self::chore) does the same. Timeouts count from the last time that was given, and
     /// the speeds of lanes and [`Timings`] are as fine as these calls are frequent.
@@ -97,7 +103,7 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
             tables.batches.next_deadline().filter(|&(at_us, _)| at_us <= now_us)
         {
             tables.step(tables.batches.get(index).endpoint(), |step| {
-                step.batches.cancel(&mut step.peer, index, Failure::TimedOut);
+                step.batches.pass_deadline(&mut step.peer, index);
                 step.drop_cancelled();
             });
         }

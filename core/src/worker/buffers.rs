@@ -5,9 +5,8 @@ use super::tables::Step;
 use crate::driver::{Driver, Native};
 use crate::error::{Error, require};
 use crate::id::{EndpointId, RegionId};
-use crate::lane::Lane;
 use crate::memory::{Memory, Rights};
-use crate::region::{Bounce, RailSet, Regions};
+use crate::region::{Bounce, Regions};
 
 /// Bounce buffers.
 impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
@@ -16,6 +15,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// needs to reach it, so let the rails grant no right to it.
     pub fn set_bounce(&mut self, region: RegionId, buffer_bytes: u32) -> Result<(), Error> {
         let shared = &mut self.tables.shared;
+        require(D::carries_messages(), "a worker without messages has no bounce buffers")?;
         require(self.tables.bounce.buffer_bytes() == 0, "the worker has bounce buffers already")?;
         let bounce = cut(&shared.regions, region, buffer_bytes)?;
         let is_keyed = |(rail, driver): (u16, &D)| {
@@ -44,11 +44,11 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         self.tables.step(index, |Step { peer, emulation, .. }| {
             let regions = &mut peer.shared.regions;
             require(
-                peer.endpoint.terms().rendezvous_bytes > 0
+                peer.endpoint.parameters().rendezvous_bytes > 0
                     && !emulation.state.has_rendezvous_buffers(),
                 "the endpoint has no rendezvous, or has its buffers",
             )?;
-            let rails = RailSet::of(peer.lanes.iter().map(Lane::rail));
+            let rails = peer.endpoint.rails_of(peer.lanes);
             let cut = |region, right| {
                 let set = cut(regions, region, emulation.bounce.buffer_bytes())?;
                 let region = regions.get(set.region());

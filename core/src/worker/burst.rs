@@ -1,15 +1,15 @@
 //! Taking on many operations between the same two regions.
 
 use super::Worker;
-use super::tables::{Connection, Tables};
+use super::tables::{EndpointEntry, Tables};
 use crate::driver::{Driver, Transfer};
-use crate::endpoint::{Books, Session, Shared};
+use crate::endpoint::{OperationRecorder, Session, Shared};
 use crate::error::Error;
 use crate::id::{RegionId, RemoteId, RequestId};
 use crate::index::EndpointIndex;
-use crate::lane::{self, Lane, Manner};
+use crate::lane::{self, Lane, PostFlags};
 use crate::memory::Memory;
-use crate::region::{Bounce, Bounds, Kind, Regions, Remotes, Route, Way};
+use crate::region::{Binding, Bounce, Bounds, OperationKind, Regions, Remotes, Route};
 use crate::request::Requests;
 
 /// Puts from one local region to one remote one, or gets between them, for [`Worker::burst`].
@@ -40,10 +40,12 @@ impl Flow {
         self.is_put
     }
 
-    /// Says why a burst would refuse any of these for their ranges, if it would.
-    pub fn check(&self, transfers: &[Transfer]) -> Result<(), Error> {
-        let (passed, _) = self.bounds.count_allowed(transfers, u32::MAX, u64::MAX);
-        transfers[passed..].iter().try_for_each(|&ranges| self.bounds.check(ranges))
+    /// The bytes of all of these, or why a burst would refuse any for its ranges.
+    pub fn check(&self, transfers: &[Transfer]) -> Result<u64, Error> {
+        let (passed, bytes) = self.bounds.count_allowed(transfers, u32::MAX, u64::MAX);
+        transfers[passed..].iter().try_fold(bytes, |bytes, &ranges| {
+            self.bounds.check(ranges).map(|()| bytes.saturating_add(ranges.length))
+        })
     }
 
     #[inline(always)]
@@ -52,7 +54,7 @@ impl Flow {
         regions: &'r Regions<'a, M>,
         remotes: &'r Remotes<'a>,
     ) -> Result<Route<'r, 'a, M>, Error> {
-        let kind = if self.is_put { Kind::Put } else { Kind::Get };
+        let kind = if self.is_put { OperationKind::Put } else { OperationKind::Get };
         Route::for_transfers(regions, remotes, kind, self.local, self.remote)
     }
 }
@@ -100,10 +102,10 @@ pub struct Burst<'w, 'a, D: Driver<M>, M> {
     lane: Option<&'w mut Lane<'a>>,
     rails: &'w mut [D],
     route: Route<'w, 'a, M>,
-    way: Way,
-    manner: Manner,
+    binding: Binding,
+    post_flags: PostFlags,
     bounds: Bounds,
-    connection: &'w mut Connection<'a>,
+    connection: &'w mut EndpointEntry<'a>,
     requests: &'w mut Requests<'a>,
     bounce: &'w Bounce,
     /// The worker's note of its endpoint, which stays if it is forgotten or has left anything waiting.
@@ -124,7 +126,7 @@ impl<D: Driver<M>, M> Burst<'_, '_, D, M> {
         self.take_on(Transfer { local_offset, remote_offset, length }, false)
     }
 
-    /// The same for one that gets no completion, as [`Worker::submit_silent`] does.
+    /// Takes on an operation that gets no completion, as [`Worker::submit_silent`] does.
     #[cfg_attr(for_speed, inline(always))]
     pub fn submit_silent(
         &mut self,
@@ -150,7 +152,7 @@ impl<D: Driver<M>, M> Burst<'_, '_, D, M> {
         self.take_on_all(transfers, requests, false)
     }
 
-    /// The same for operations that get no completion.
+    /// Like [`submit_all`](Self::submit_all), for operations that get no completion.
     #[inline(never)]
     pub fn submit_all_silent(&mut self, transfers: &[Transfer]) -> Result<(), Shortfall> {
         self.take_on_all(transfers, &mut [], true)
@@ -170,14 +172,18 @@ impl<D: Driver<M>, M> Burst<'_, '_, D, M> {
         if self.bounds.surely_allow(&ranges)
             && let Some(lane) = &mut self.lane
         {
-            let books = Books {
+            let recorder = OperationRecorder {
                 endpoint: &mut self.connection.endpoint,
                 requests: self.requests,
                 is_silent,
             };
-            let burst =
-                lane::Burst { lane, route: self.route, way: &self.way, manner: self.manner };
-            if let Some(id) = books.post_apart(burst, self.rails, ranges, false) {
+            let burst = lane::LaneBurst {
+                lane,
+                route: self.route,
+                binding: &self.binding,
+                post_flags: self.post_flags,
+            };
+            if let Some(id) = recorder.post_apart(burst, self.rails, ranges, false) {
                 return Ok(id);
             }
         }
@@ -196,13 +202,18 @@ impl<D: Driver<M>, M> Burst<'_, '_, D, M> {
         while let rest @ [next, ..] = &transfers[taken..] {
             let (ids, mut count) = (ids.get_mut(taken..).unwrap_or_default(), 0);
             if let Some(lane) = &mut self.lane {
-                let books = Books {
+                let recorder = OperationRecorder {
                     endpoint: &mut self.connection.endpoint,
                     requests: self.requests,
                     is_silent,
                 };
-                count = books.post_run(
-                    lane::Burst { lane, route: self.route, way: &self.way, manner: self.manner },
+                count = recorder.post_run(
+                    lane::LaneBurst {
+                        lane,
+                        route: self.route,
+                        binding: &self.binding,
+                        post_flags: self.post_flags,
+                    },
                     self.rails,
                     (&self.bounds, rest),
                     ids,
@@ -250,18 +261,18 @@ impl<D: Driver<M>, M> Drop for Burst<'_, '_, D, M> {
 impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
     /// Checks that puts may go from one region to the other.
     pub fn put_flow(&self, from: RegionId, to: RemoteId) -> Result<Flow, Error> {
-        self.flow(Kind::Put, from, to)
+        self.flow(OperationKind::Put, from, to)
     }
 
     /// Checks that gets may fill one region from the other.
     pub fn get_flow(&self, into: RegionId, from: RemoteId) -> Result<Flow, Error> {
-        self.flow(Kind::Get, into, from)
+        self.flow(OperationKind::Get, into, from)
     }
 
-    fn flow(&self, kind: Kind, local: RegionId, remote: RemoteId) -> Result<Flow, Error> {
+    fn flow(&self, kind: OperationKind, local: RegionId, remote: RemoteId) -> Result<Flow, Error> {
         let Shared { regions, remotes, .. } = &self.tables.shared;
         let bounds = Route::for_transfers(regions, remotes, kind, local, remote)?.bounds();
-        Ok(Flow { local, remote, is_put: kind == Kind::Put, bounds })
+        Ok(Flow { local, remote, is_put: kind == OperationKind::Put, bounds })
     }
 
     /// Begins a burst of a flow's operations.
@@ -270,7 +281,7 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
         self.tables.take_up_deferred();
         let Tables { connections, lanes, requests, shared, bounce, deferred, .. } =
             &mut self.tables;
-        let Shared { rails, regions, remotes, beginnings, .. } = shared;
+        let Shared { rails, regions, remotes, slotless_work, .. } = shared;
         let route = flow.route(regions, remotes)?;
         let index = route.import().endpoint;
         let connection = &mut connections[index];
@@ -278,19 +289,19 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
             return Err(Error::NotConnected);
         }
         *deferred = Some(index);
-        beginnings.advance();
-        let (way, manner) = connection
+        slotless_work.advance();
+        let (binding, post_flags) = connection
             .endpoint
-            .find_way(lanes, rails, route)
-            .unwrap_or((Way::NONE, Manner::empty()));
-        let (lane, bounds) = (lanes.get_mut(way.lane.index()), route.bounds());
+            .find_binding(lanes, rails, route)
+            .unwrap_or((Binding::NONE, PostFlags::empty()));
+        let (lane, bounds) = (lanes.get_mut(binding.lane.index()), route.bounds());
         let has_enqueued = false;
         Ok(Burst {
             lane,
             rails,
             route,
-            way,
-            manner,
+            binding,
+            post_flags,
             bounds,
             connection,
             requests,

@@ -2,14 +2,16 @@
 
 use super::Worker;
 use super::tables::{Step, Tables};
-use crate::driver::{Driver, Native, Target};
+use crate::HAS_GROWTH;
+use crate::collections::ones;
+use crate::driver::Driver;
+use crate::endpoint::Shared;
 use crate::error::{Error, require};
 use crate::id::{EndpointId, RegionId, RemoteId};
-use crate::index::EndpointIndex;
-use crate::lane::Lane;
-use crate::memory::{Memory, RailKeys};
-use crate::region::{AtomicDomain, Entrance, Import, Place, RailSet, RegionInfo, RemoteKeys};
-use crate::wire::Descriptor;
+use crate::index::{EndpointIndex, RemoteIndex};
+use crate::memory::{Keys, Memory, RailKeys};
+use crate::region::{Import, Place, RailSet, RegionInfo, RemoteKeys, Rkey, Traits, is_cut_into};
+use crate::wire::{Descriptor, PartKeys};
 
 /// Memory on rails of different drivers.
 impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
@@ -25,6 +27,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         keys: &[RailKeys],
         secret: u64,
     ) -> Result<RegionId, Error> {
+        self.tables.make_room_for_region()?;
         let shared = &mut self.tables.shared;
         require(keys.len() == shared.rails.len(), "a region has an entry for every rail")?;
         shared.regions.insert_with(memory, info, keys.iter().copied(), secret)
@@ -32,6 +35,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     /// Names the rails that are farther from a region than others are. Its transfers use them only
     /// while no nearer lane works, and so do those of peers that get its descriptor afterwards.
+    /// Name those that have refused a device's memory too: they are passed over, and never used.
     pub fn set_far_rails(&mut self, region: RegionId, rails: &[u16]) -> Result<(), Error> {
         let shared = &mut self.tables.shared;
         let index = shared.regions.find(region)?;
@@ -65,6 +69,33 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         Ok(())
     }
 
+    /// Says that a region is longer than its devices register at once, and has been registered in up to
+    /// [`PARTS_MAX`](crate::PARTS_MAX) parts. Part `n` begins at `n × stride_bytes`, with the address that those bytes have
+    /// in the region, and ends [`PART_OVERLAP_BYTES`](crate::PART_OVERLAP_BYTES) into the next or with the region. The
+    /// region's own keys are those of the first, and `keys` has a row for each other, with an entry for each rail.
+    ///
+    /// Call it before the region is used or described. It needs tables that grow.
+    pub fn set_parts(
+        &mut self,
+        region: RegionId,
+        stride_bytes: u64,
+        keys: &[Keys],
+    ) -> Result<(), Error> {
+        let Shared { regions, rails, .. } = &mut self.tables.shared;
+        let (index, region) = regions.look_up(region)?;
+        let fits = keys.len().is_multiple_of(rails.len())
+            && is_cut_into(region.info.length, stride_bytes, keys.len() / rails.len());
+        require(fits && !region.parts.is_some(), "a region's parts are set once, and cover it")?;
+        regions.set_parts(index, stride_bytes, keys)
+    }
+
+    /// The most bytes that a region's descriptor has.
+    pub fn descriptor_bytes(&self, region: RegionId) -> Result<usize, Error> {
+        let Shared { regions, rails, .. } = &self.tables.shared;
+        let count = regions.parts.keys(regions.look_up(region)?.1.parts).count();
+        Ok(Descriptor::length(rails.len()) + PartKeys::length(rails.len(), count))
+    }
+
     /// The address at which its owner's programs [see](Self::set_place) an imported region.
     pub fn remote_address(&self, remote: RemoteId) -> Result<u64, Error> {
         Ok(self.tables.shared.remotes.look_up(remote)?.1.place.address)
@@ -80,7 +111,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// they chose a NIC's fabric before any other.
     pub fn prefers_nic(&self, endpoint: EndpointId) -> bool {
         let index = self.tables.find(endpoint);
-        index.is_ok_and(|index| self.tables.endpoint(index).terms().prefers_nic == Some(true))
+        index.is_ok_and(|index| self.tables.endpoint(index).parameters().prefers_nic == Some(true))
     }
 }
 
@@ -93,12 +124,19 @@ pub(super) fn describe<'b, D, M>(
     let index = regions.find(region)?;
     let descriptor = Descriptor {
         owner,
-        region: regions.ticket(index),
+        region: regions.credential(index),
         info: regions.get(index).info,
         place: regions.get(index).place,
-        entrances: regions.entrances(index),
+        rkeys: regions.rkeys(index),
     };
-    descriptor.encode(buffer).ok_or(Error::Invalid("the buffer is too short for the descriptor"))
+    let (rails, chain) = (descriptor.rkeys.len(), regions.get(index).parts);
+    let whole = match regions.parts.stride_bytes(chain) {
+        None => descriptor.encode(buffer),
+        Some(stride_bytes) => descriptor.encode(buffer).map(drop).and_then(|()| {
+            PartKeys::append(buffer, rails, stride_bytes, regions.parts.keys(chain))
+        }),
+    };
+    whole.ok_or(Error::Invalid("the buffer is too short for the descriptor"))
 }
 
 pub(super) fn import<M>(
@@ -106,52 +144,56 @@ pub(super) fn import<M>(
     index: EndpointIndex,
     bytes: &[u8],
 ) -> Result<RemoteId, Error> {
-    let Descriptor { owner, region, info, place, entrances } =
+    let Descriptor { owner, region, info, place, rkeys } =
         Descriptor::decode(bytes).ok_or(Error::BadDescriptor)?;
+    if owner != tables.endpoint(index).peer() {
+        return Err(Error::ForeignDescriptor);
+    }
+    tables.make_room_for_import()?;
     tables.step(index, |Step { peer, emulation, .. }| {
-        if owner != peer.endpoint.peer() {
-            return Err(Error::ForeignDescriptor);
-        }
-        let native = peer.endpoint.terms().native;
-        let entrance = |lane: &Lane| {
-            entrances.clone().nth(lane.peer_rail().into()).unwrap_or((Entrance::Shut, 0))
-        };
+        let peer_rails = peer.endpoint.peer_rails();
+        let rkey = |rail: usize| rkeys.clone().nth(rail).unwrap_or((Rkey::None, 0));
         let mut import = Import::new(info, place, region, index);
-        import.is_native = native.contains(Native::TRANSFERS);
-        for (ordinal, lane) in peer.lanes.iter().enumerate() {
-            import.rails.insert(lane.rail());
-            let domain = match entrance(lane).0 {
-                Entrance::Shut => {
-                    import.is_native = false;
-                    continue;
-                }
-                Entrance::Device(_) => AtomicDomain::Rail(lane.peer_rail()),
-                Entrance::FarDevice(_) => {
-                    import.far.insert(lane.rail());
-                    AtomicDomain::Rail(lane.peer_rail())
-                }
-                Entrance::Mapped(_) => AtomicDomain::Cpu,
+        // Without room for the keys of parts, the region is reached as if it had none.
+        let has_keys = HAS_GROWTH || !PartKeys::follow(bytes);
+        for rail in peer_rails.iter().filter(|_| has_keys) {
+            let set = match rkey(rail).0 {
+                Rkey::None => continue,
+                Rkey::Device(_) => &mut { RailSet::EMPTY },
+                Rkey::FarDevice(_) => &mut import.far,
+                Rkey::Mapped(_) => &mut import.mapped,
             };
-            let is_in_domain = native.contains(Native::ATOMICS) && info.atomics == domain;
-            import.atomic_lanes |= u64::from(is_in_domain) << ordinal;
+            set.insert(rail as u16);
+            import.keyed.insert(rail as u16);
         }
-        import.has_atomics_everywhere = import.atomic_lanes == peer.all_lanes();
-        if let Some(lane) = peer.lanes.first()
-            && let Some(key) = entrance(lane).0.key()
-        {
-            import.way = lane.way(Target { address: info.address, key });
+        // Only a NIC's writes are relaxed.
+        if !import.mapped.is_empty() {
+            import.info.traits.remove(Traits::RELAXED);
         }
-        let is_native = import.is_native;
-        let keys = peer.lanes.iter().filter_map(|lane| {
-            let (entrance, probe) = entrance(lane);
-            Some((lane.rail(), RemoteKeys { work: entrance.key()?, probe }))
-        });
-        let remote = peer.shared.remotes.insert(import, keys)?;
-        if !is_native {
+        if info.traits.contains(Traits::DEVICE) && !import.keyed.is_empty() {
+            import.far = import.far.union(peer_rails.without(import.keyed));
+        }
+        if HAS_GROWTH && PartKeys::follow(bytes) {
+            let parts = PartKeys::decode(bytes, rkeys.len())
+                .filter(|parts| is_cut_into(info.length, parts.stride_bytes, parts.count))
+                .ok_or(Error::BadDescriptor)?;
+            let fill = |part, row: &mut [Keys]| {
+                let columns = row.iter_mut().zip(peer_rails.iter());
+                columns.for_each(|(keys, rail)| keys.remote = parts.key(part, rail));
+            };
+            import.parts =
+                peer.shared.remotes.parts.store(parts.stride_bytes, parts.count, fill)?;
+        }
+        let keys = peer_rails.iter().map(rkey);
+        let keys = keys.map(|(rkey, probe)| RemoteKeys { work: rkey.key().unwrap_or(0), probe });
+        // The region's keys serve once the work has left the spare lane.
+        let awaits_rdma = peer.endpoint.is_on_spare() && !import.keyed.is_empty();
+        let remote = peer.shared.remotes.insert(&mut peer.endpoint.imports, import, keys);
+        if !peer.fit_import(RemoteIndex(remote.0.index())) && !awaits_rdma {
             emulation.state.note_unpinned_import();
         }
-        for lane in &*peer.lanes {
-            if let (Entrance::Mapped(key), _) = entrance(lane) {
+        for lane in ones(peer.all_lanes()).map(|ordinal| &peer.lanes[ordinal]) {
+            if let (Rkey::Mapped(key), _) = rkey(lane.peer_rail().into()) {
                 peer.shared.rails[usize::from(lane.rail())].import(lane.id(), key, region.secret);
             }
         }

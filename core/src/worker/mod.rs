@@ -4,41 +4,44 @@ mod batches;
 mod buffers;
 mod burst;
 mod chores;
+mod copies;
 mod exchange;
 mod flush_all;
 mod inspect;
+mod ready_list;
 mod reap;
 mod replay;
-mod roster;
+mod room;
 mod serve;
 mod storage;
 mod submit;
 mod tables;
+mod uses;
 
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::control::{Chore, LaneOutcome, MESSAGE_BYTES_MAX};
 use crate::driver::{Driver, LaneId};
-use crate::endpoint::sooner;
+use crate::endpoint::{Session, TICKS, sooner};
 use crate::error::{Error, Object, Reason, Resource, require};
 use crate::id::{EndpointId, RegionId, RemoteId, RequestId, WorkerId};
-use crate::index::RegionIndex;
-use crate::lane::Trouble;
+use crate::index::{EndpointIndex, RegionIndex};
+use crate::lane::StopCause;
 use crate::memory::{Keys, Memory};
-use crate::operation::{Completion, Event, Notification};
-use crate::region::RegionInfo;
-use crate::request::{Flags, Reserve};
+use crate::operation::{Completion, Event, Notification, NotificationPart};
+use crate::region::{Import, RegionInfo};
+use crate::request::Reserve;
 use crate::wire::Descriptor;
 use chores::Chores;
 use flush_all::WorkerFlushes;
-use reap::Harvest;
-use tables::{Connection, Tables};
+use reap::Polled;
+use tables::{Step, Tables};
 
 pub use burst::{Burst, Flow, Shortfall};
+pub use copies::StagingUse;
 pub use inspect::Vacancy;
 pub use storage::{Arena, StaticStorage, Storage};
-
-/// The most endpoints that are served in one call of [`Worker::progress`].
-const ENDPOINTS_PER_TURN: u32 = 16;
+pub use uses::LastUse;
 
 /// The length of a region's descriptor on a worker with `rails` rails.
 pub const fn descriptor_bytes(rails: usize) -> usize {
@@ -54,6 +57,8 @@ pub struct Progress {
     pub idle: bool,
     /// [`Worker::chore`] may have something to do.
     pub chores: bool,
+    /// For a worker that [joins notifications](Config::joins_notifications): some have arrived.
+    pub notifications: bool,
 }
 
 /// One-sided operations over the rails `D`, on regions whose memory is `M`.
@@ -64,8 +69,6 @@ pub struct Worker<'a, D, M> {
     tables: Tables<'a, D, M>,
     chores: Chores,
     flushes: WorkerFlushes,
-    /// The busy endpoints that have been served since one last moved.
-    fruitless: u32,
 }
 
 /// Setting up.
@@ -74,13 +77,13 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
     pub fn new(config: Config, rails: &'a mut [D], storage: Storage<'a, M>) -> Result<Self, Error> {
         config.check()?;
         require(rails.len() == storage.rails, "the storage was made for another number of rails")?;
+        let is_one_sided = |rail: &D| rail.abilities().receive_depth == 0;
+        require(
+            D::carries_messages() || rails.iter().all(is_one_sided),
+            "a driver without messages has a receive depth of 0",
+        )?;
         let tables = Tables::new(config, rails, storage);
-        Ok(Self {
-            chores: Chores::new(&tables),
-            tables,
-            flushes: WorkerFlushes::NONE,
-            fruitless: 0,
-        })
+        Ok(Self { chores: Chores::new(&tables), tables, flushes: WorkerFlushes::NONE })
     }
 
     /// This worker's id.
@@ -91,6 +94,15 @@ impl<'a, D: Driver<M>, M: Memory> Worker<'a, D, M> {
     /// The drivers, for the embedder's slow work on them.
     pub const fn rails(&mut self) -> &mut [D] {
         self.tables.shared.rails
+    }
+
+    /// Has the lanes that wait for a rail look whether it is [up](Driver::is_up).
+    pub fn review_rails(&mut self) {
+        for index in self.tables.connections.indices() {
+            if self.tables.endpoint(index).session().has_lanes() {
+                self.tables.wake(index);
+            }
+        }
     }
 }
 
@@ -108,6 +120,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         keys: &[Keys],
         secret: u64,
     ) -> Result<RegionId, Error> {
+        self.tables.make_room_for_region()?;
         self.tables.shared.regions.insert(memory, info, keys, secret)
     }
 
@@ -127,7 +140,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         let (index, region) = self.tables.shared.regions.look_up(region)?;
         let is_used = region.holds_buffers
             || self.tables.batches.uses_region(index)
-            || self.tables.has_operation(&|path| path.uses_region(index));
+            || self.tables.has_operation(None, &|path| path.uses_region(index));
         if is_used { Err(Error::Busy(Object::Region)) } else { Ok(index) }
     }
 
@@ -145,13 +158,14 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     /// Forgets a peer's region that no request uses.
     pub fn release(&mut self, remote: RemoteId) -> Result<(), Error> {
-        let (index, _) = self.tables.shared.remotes.look_up(remote)?;
+        let (index, &Import { endpoint, .. }) = self.tables.shared.remotes.look_up(remote)?;
         if self.tables.batches.uses_remote(index)
-            || self.tables.has_operation(&|path| path.remote == index)
+            || self.tables.has_operation(Some(endpoint), &|path| path.remote == index)
         {
             return Err(Error::Busy(Object::Remote));
         }
-        self.tables.shared.remotes.remove(index);
+        let imports = &mut self.tables.connections[endpoint].endpoint.imports;
+        self.tables.shared.remotes.remove(imports, index);
         Ok(())
     }
 }
@@ -160,19 +174,28 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// Sends a copy of `bytes` to the peer's application. Notifications arrive once and in order.
     ///
-    /// It is refused as [`Error::Full`] while a batch's notification waits for its turn, or would be
-    /// before it across a fence and has not been sent.
+    /// It is refused as [`Error::Full`] while the peer has no room, while a long notification or a batch's waits for
+    /// its turn, and while a batch's would be before it across a fence and has not been sent.
     pub fn notify(&mut self, endpoint: EndpointId, bytes: &[u8]) -> Result<RequestId, Error> {
         let index = self.tables.find_open(endpoint)?;
-        let Connection { endpoint, schedule, .. } = &mut self.tables.connections[index];
-        endpoint.check_notification(bytes)?;
-        self.tables.requests.room(Reserve::Operation)?;
-        let body =
-            schedule.lets_notify(endpoint.epoch()).then(|| endpoint.write_notification(bytes));
-        let body = body.flatten().ok_or(Error::Full(Resource::Notifications))?;
-        let id = endpoint.enqueue(&mut self.tables.requests, body, Flags::empty());
+        let Step { mut peer, batches, .. } = self.tables.borrow(index);
+        peer.endpoint.check_notification(bytes)?;
+        if !batches.schedule.lets_notify(peer.endpoint.epoch()) {
+            return Err(Error::Full(Resource::Notifications));
+        }
+        let id = peer.notify(bytes)?;
         self.tables.serve(index);
         Ok(id)
+    }
+
+    /// Says that a notification which was refused as [`Error::Full`] waits for room. That counts as work, so the
+    /// endpoint ends if its peer is silent for the timeout. It lapses unless it is said again within the microseconds
+    /// that this returns.
+    pub fn await_room_for_notification(&mut self, endpoint: EndpointId) -> Result<u64, Error> {
+        let index = self.tables.find_open(endpoint)?;
+        self.tables.connections[index].endpoint.await_credit();
+        self.chores.start_ticking(self.tables.shared.now_us);
+        Ok(self.tables.shared.config.timeout_us / (2 * TICKS))
     }
 
     /// Orders the endpoint's work: nothing submitted after this takes effect at the peer before all
@@ -201,7 +224,8 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     #[inline]
     pub fn flush(&mut self, endpoint: EndpointId) -> Result<RequestId, Error> {
         let index = self.tables.find_open(endpoint)?;
-        self.tables.requests.room(Reserve::Flush)?;
+        let held = self.tables.endpoint(index).held();
+        self.tables.requests.make_room(Reserve::Flush, held)?;
         let (id, is_posted) = self.tables.borrow(index).peer.flush();
         if is_posted {
             // Nothing of the endpoint's was queued, and all of it has been rung.
@@ -218,58 +242,81 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         self.flushes.begin(&mut self.tables)
     }
 
-    /// Says why either kind of flush would be refused for want of a slot now, if it would.
-    pub fn check_room_for_flush(&self) -> Result<(), Error> {
-        self.tables.requests.room(Reserve::Flush).map(drop)
+    /// Says why a flush of every endpoint would be refused for want of a slot now, if it would.
+    pub fn check_room_for_flush(&mut self) -> Result<(), Error> {
+        self.flushes.make_room(&mut self.tables).map(drop)
     }
 
     /// Does a bounded amount of work: takes the drivers' events, and posts what waits.
     #[cfg_attr(for_speed, inline(always))]
     pub fn progress(&mut self) -> Progress {
-        let harvest = self.tables.poll();
-        let tables = &self.tables;
-        // One branch for all of these.
-        let rosters =
-            tables.busy.len() | tables.restless.len() | u32::from(tables.deferred.is_some());
-        if (rosters > 0) | !self.flushes.is_empty() | self.chores.is_draining() {
-            return self.serve(harvest);
-        }
-        Progress { idle: harvest == Harvest::Nothing, chores: false }
+        self.turn(Budget::FULL.events)
     }
 
+    /// Like [`progress`](Self::progress), for a caller that has little time. It does at most `budget` units of work, where
+    /// 0 counts as 1, and never more than `progress` would.
+    ///
+    /// A unit is one event from each rail, and one step of each kind on one endpoint: it admits a request, posts a piece, a
+    /// flush or a lost piece, and answers the peer. So no kind of work starves another, however small the budget is. The
+    /// time of a unit grows with the sizes of the worker's tables, and not with the load.
+    pub fn progress_within(&mut self, budget: u32) -> Progress {
+        self.tables.shared.budget = Budget::of(budget, self.tables.busy.len());
+        let progress = self.turn(self.tables.shared.budget.events);
+        self.tables.shared.budget = Budget::FULL;
+        progress
+    }
+
+    #[cfg_attr(for_speed, inline(always))]
+    fn turn(&mut self, events_max: u32) -> Progress {
+        let polled = self.tables.poll(events_max);
+        let tables = &self.tables;
+        // One branch for all of these.
+        let ready_lists =
+            tables.busy.len() | tables.changed.len() | u32::from(tables.deferred.is_some());
+        if (ready_lists > 0) | !self.flushes.is_empty() | self.chores.is_draining() {
+            let (idle, tables) = (self.serve(polled), &self.tables);
+            let (chores, notifications) = (tables.changed.len() > 0, tables.unread.len() > 0);
+            return Progress { idle, chores, notifications };
+        }
+        Progress { idle: polled == Polled::Nothing, chores: false, notifications: false }
+    }
+
+    /// Returns whether the worker is idle.
     #[cold]
     #[inline(never)]
-    fn serve(&mut self, harvest: Harvest) -> Progress {
+    fn serve(&mut self, polled: Polled) -> bool {
         let tables = &mut self.tables;
         tables.take_up_deferred();
         let mut moved = !self.flushes.is_empty() && self.flushes.advance(tables);
         if self.chores.is_draining() {
-            self.chores.note_turn(tables, harvest);
+            self.chores.note_turn(tables, polled);
             moved = true;
         }
-        let turns = tables.busy.len().min(ENDPOINTS_PER_TURN);
+        let turns = tables.busy.len().min(tables.shared.budget.endpoints);
+        let mut served_in_vain = tables.served_in_vain;
+        tables.shared.is_turn_spent = false;
         for _ in 0..turns {
-            let Some(index) = tables.busy.first() else { break };
+            let Some(index) = tables.busy.first().filter(|_| !tables.shared.is_turn_spent) else {
+                break;
+            };
             let has_moved = tables.serve(index);
             // The peer's answer brings it back, so it need not take the turns of the others.
             if !has_moved && tables.connections[index].waits_for_peer() {
                 tables.busy.remove(&mut tables.connections, index);
             }
+            served_in_vain =
+                served_in_vain.saturating_add(tables.busy.has(&tables.connections[index]).into());
             moved |= has_moved;
         }
-        self.fruitless = if moved || harvest != Harvest::Nothing {
-            0
-        } else {
-            self.fruitless.saturating_add(turns)
-        };
-        let idle = !moved && harvest == Harvest::Nothing && self.fruitless >= tables.busy.len();
-        Progress { idle, chores: tables.restless.len() > 0 }
+        let is_still = !moved && polled == Polled::Nothing;
+        tables.served_in_vain = if is_still { served_in_vain } else { 0 };
+        is_still && served_in_vain >= tables.busy.len()
     }
 
     /// Asks every rail for a wake-up at its next event. Call [`progress`](Self::progress) once more
     /// before sleeping. Returns `false` if a rail cannot do that, and must be polled.
     pub fn arm(&mut self) -> bool {
-        self.fruitless = 0;
+        self.tables.served_in_vain = 0;
         self.rails().iter_mut().fold(true, |armed, rail| rail.arm() & armed)
     }
 
@@ -285,19 +332,52 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
         self.tables.requests.take(request)
     }
 
-    /// Takes a notification. Peers take turns.
+    /// Takes a notification, on a worker that does not join them. Peers take turns.
     pub fn notification(&mut self) -> Option<Notification<'_>> {
+        let index = self.tables.unread.pop(&mut self.tables.connections)?;
+        let (endpoint, bytes) = self.take_fragment(index);
+        Some(Notification { endpoint, bytes })
+    }
+
+    /// Takes a part of one, on a worker that [does](Config::joins_notifications).
+    ///
+    /// Before a notification's first part, `has_room` is told its endpoint, its length, and whether that has ended. If it
+    /// says no, the endpoint is passed over until it [resumes](Self::resume_notifications) or ends.
+    pub fn notification_part(
+        &mut self,
+        has_room: &mut dyn FnMut(EndpointId, usize, bool) -> bool,
+    ) -> Option<NotificationPart<'_>> {
+        loop {
+            let index = self.tables.unread.pop(&mut self.tables.connections)?;
+            let endpoint = &mut self.tables.connections[index].endpoint;
+            let ((offset, total_bytes), has_ended) =
+                (endpoint.next_part(), endpoint.session() == Session::Gone);
+            if offset > 0 || has_room(endpoint.id(), total_bytes, has_ended) {
+                let (endpoint, bytes) = self.take_fragment(index);
+                return Some(NotificationPart { endpoint, offset, total_bytes, bytes });
+            }
+            endpoint.set_paused(true);
+        }
+    }
+
+    /// Offers an endpoint's notifications again, also after it has ended.
+    pub fn resume_notifications(&mut self, endpoint: EndpointId) {
+        if let Some(index) = self.tables.connections.find(endpoint.0) {
+            self.tables.step(index, |step| step.peer.endpoint.set_paused(false));
+        }
+    }
+
+    fn take_fragment(&mut self, index: EndpointIndex) -> (EndpointId, &[u8]) {
         let tables = &mut self.tables;
-        let index = tables.unread.pop(&mut tables.connections)?;
         let number = tables.step(index, |step| step.peer.endpoint.take_notification());
         tables.free_if_gone(index);
         let endpoint = tables.endpoint(index);
-        Some(Notification { endpoint: endpoint.id(), bytes: endpoint.notification(number) })
+        (endpoint.id(), endpoint.notification(number))
     }
 
     /// Takes the oldest event.
     pub fn event(&mut self) -> Option<Event> {
-        self.tables.shared.journal.pop()
+        self.tables.shared.events.pop()
     }
 }
 
@@ -310,7 +390,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     }
 
     /// Begins an endpoint on a control channel that a peer has made. The application hears of it
-    /// only if it gets connected.
+    /// only if it gets connected, or if the peer leaves when it may have been.
     pub fn accept(&mut self) -> Result<EndpointId, Error> {
         chores::begin(&mut self.tables, None)
     }
@@ -321,7 +401,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// if no work has failed that the application has not cancelled, seen or acknowledged.
     pub fn close(&mut self, endpoint: EndpointId) -> Result<(), Error> {
         let index = self.tables.find(endpoint)?;
-        self.tables.stir(index, |step| step.peer.close());
+        self.tables.step_and_wake(index, |step| step.peer.close());
         Ok(())
     }
 
@@ -349,8 +429,11 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     /// is treated as if it had failed.
     pub fn replace_lane(&mut self, endpoint: EndpointId, lane: u16) -> Result<(), Error> {
         let index = self.tables.find_open(endpoint)?;
-        require(lane < self.tables.endpoint(index).terms().lanes, "the endpoint has no such lane")?;
-        self.tables.stir(index, |step| step.peer.stop_lane(lane.into(), Trouble::Asked));
+        require(
+            lane < self.tables.endpoint(index).parameters().lanes,
+            "the endpoint has no such lane",
+        )?;
+        self.tables.step_and_wake(index, |step| step.peer.stop_lane(lane.into(), StopCause::Asked));
         Ok(())
     }
 
@@ -374,7 +457,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
     pub fn lane_done(&mut self, lane: LaneId, outcome: LaneOutcome) -> Result<(), Error> {
         let fits = self.tables.locate(lane).is_some_and(|(index, ordinal)| {
             self.tables.wake(index);
-            self.tables.step(index, |step| step.peer.lanes[ordinal].link.done(outcome))
+            self.tables.step(index, |step| step.peer.lanes[ordinal].state.done(outcome))
         });
         require(fits, "the lane has no such step under way")
     }
@@ -393,7 +476,7 @@ impl<D: Driver<M>, M: Memory> Worker<'_, D, M> {
 
     fn end(&mut self, endpoint: EndpointId, reason: Reason) -> Result<(), Error> {
         let index = self.tables.find(endpoint)?;
-        self.tables.stir(index, |step| step.peer.end(reason));
+        self.tables.step_and_wake(index, |step| step.peer.end(reason));
         Ok(())
     }
 }

@@ -1,21 +1,20 @@
 //! Taking the drivers' events: units that have finished, messages, and lanes that have failed.
 
 use super::tables::{Step, Tables};
-use crate::HAS_BATCHES;
 use crate::batch::Scheduler;
+use crate::budget::STEP_BYTES;
 use crate::driver::{Cause, Destination, Driver, Event, LaneId};
-use crate::endpoint::{Incoming, Violation, ensure};
+use crate::emulation::Emulation;
+use crate::endpoint::{Incoming, ProtocolViolation, ensure};
 use crate::error::{Failure, Reason};
 use crate::lane::{Owner, Role, Unit};
 use crate::memory::Memory;
-use crate::wire::Header;
-
-/// The most events that one rail gives in a turn.
-const EVENTS_PER_TURN: u32 = 128;
+use crate::wire::{Header, ShareHeader};
+use crate::{HAS_BATCHES, HAS_STAGING};
 
 /// What a turn of polling found.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Harvest {
+pub(super) enum Polled {
     Nothing,
     /// Events, and then every rail was dry.
     All,
@@ -25,33 +24,38 @@ pub(super) enum Harvest {
 
 impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
     #[inline(always)]
-    pub fn poll(&mut self) -> Harvest {
-        let harvest = self.poll_rail(self.first_rail);
-        if self.other_rails.is_empty() { harvest } else { self.poll_other_rails(harvest) }
+    pub fn poll(&mut self, events_max: u32) -> Polled {
+        let polled = self.poll_rail(self.first_rail, events_max);
+        if self.other_rails.is_empty() { polled } else { self.poll_other_rails(polled) }
     }
 
     #[inline(never)]
-    fn poll_other_rails(&mut self, harvest: Harvest) -> Harvest {
-        self.other_rails.iter().fold(harvest, |harvest, rail| harvest.max(self.poll_rail(rail)))
+    fn poll_other_rails(&mut self, polled: Polled) -> Polled {
+        let events_max = self.shared.budget.events;
+        self.other_rails
+            .iter()
+            .fold(polled, |polled, rail| polled.max(self.poll_rail(rail, events_max)))
     }
 
     #[cfg_attr(for_speed, inline(always))]
     #[cfg_attr(not(for_speed), inline(never))]
-    fn poll_rail(&mut self, rail: usize) -> Harvest {
-        let (mut harvest, mut left) = (Harvest::Nothing, EVENTS_PER_TURN);
+    fn poll_rail(&mut self, rail: usize, events_max: u32) -> Polled {
+        let (mut polled, mut left) = (Polled::Nothing, events_max);
         while left > 0 {
-            let Some(driver) = self.shared.rails.get_mut(rail) else { return harvest };
+            let Some(driver) = self.shared.rails.get_mut(rail) else { return polled };
             match driver.poll() {
-                None => return harvest,
+                None => return polled,
                 Some(Event::Finished { lane, count, value }) => self.reap(lane, count, value),
-                Some(Event::Message { lane }) => self.receive(rail, lane),
+                Some(Event::Message { lane }) => {
+                    left -= (self.receive(rail, lane) / STEP_BYTES as u32).min(left - 1);
+                }
                 Some(Event::Failed { lane, finished, cause, vendor_code }) => {
                     self.fail_lane(lane, finished, cause, vendor_code);
                 }
             }
-            (harvest, left) = (Harvest::All, left - 1);
+            (polled, left) = (Polled::All, left - 1);
         }
-        Harvest::Some
+        Polled::Some
     }
 
     /// Ends a lane's oldest `count` units. `value` is what the last has found, if it is an atomic. A
@@ -63,7 +67,8 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         let Some(owner) = lane.owner() else { return };
         let (endpoint, mut count) = (&mut self.connections[owner].endpoint, u32::from(count));
         if value != 0
-            && let Some(&last) = lane.posted.get(count.wrapping_sub(1))
+            && let Some(&last) =
+                lane.posted.get((count + u32::from(lane.copies.get().held)).wrapping_sub(1))
         {
             last.note_fetched(&mut self.requests, value);
         }
@@ -86,13 +91,20 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         }
     }
 
+    /// Returns the length of the payload.
     #[cold]
     #[inline(never)]
-    fn receive(&mut self, rail: usize, lane: LaneId) {
-        match self.locate(lane) {
-            Some((index, ordinal)) => self.step(index, |step| step.receive(ordinal)),
-            None => _ = self.shared.rails[rail].receive(lane, Destination::Discard),
+    fn receive(&mut self, rail: usize, lane: LaneId) -> u32 {
+        let Some((index, ordinal)) = self.locate(lane).filter(|_| D::carries_messages()) else {
+            self.shared.rails[rail].receive(lane, Destination::Discard);
+            return 0;
+        };
+        let payload_bytes = self.step(index, |step| step.receive(ordinal));
+        if HAS_BATCHES && self.shared.config.joins_notifications && self.unread.len() > 0 {
+            // Only a turn that serves an endpoint tells of notifications.
+            self.defer(index);
         }
+        payload_bytes
     }
 
     #[cold]
@@ -100,9 +112,11 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
     fn fail_lane(&mut self, lane: LaneId, finished: u16, cause: Cause, vendor_code: u8) {
         self.reap_rest(lane, finished.into());
         let Some((index, ordinal)) = self.locate(lane) else { return };
-        self.stir(index, |Step { peer, emulation, .. }| {
+        self.step_and_wake(index, |Step { peer, emulation, .. }| {
             peer.fail_lane(ordinal, cause, vendor_code);
-            emulation.note_failure(peer, ordinal, cause);
+            if D::carries_messages() {
+                emulation.note_failure(peer, ordinal, cause);
+            }
         });
     }
 }
@@ -111,6 +125,14 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
     /// Hands each of a lane's oldest `count` units to its owner.
     #[inline(always)]
     fn finish_units(&mut self, ordinal: usize, count: u32) {
+        if self.peer.lanes[ordinal].copies.get().is_used {
+            return self.hold_finished(ordinal, count);
+        }
+        self.end_units(ordinal, count);
+    }
+
+    #[inline(always)]
+    pub fn end_units(&mut self, ordinal: usize, count: u32) {
         let mut left = count.min(self.peer.lanes[ordinal].posted.len());
         if left < count {
             // The probe of a lane on probation has no record.
@@ -137,23 +159,27 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
 
     /// Ends any other unit, which has left its ring. Its reply may have failed it.
     #[inline]
-    fn finish_unit(&mut self, ordinal: usize, unit: &Unit, mut has_succeeded: bool) {
-        let link = &mut self.peer.lanes[ordinal].link;
+    pub fn finish_unit(&mut self, ordinal: usize, unit: &Unit, mut has_succeeded: bool) {
+        let state = &mut self.peer.lanes[ordinal].state;
         match (unit.owner, unit.role) {
-            (Owner::Nobody, _) | (_, Role::Ask) => link.note_finish(),
+            (Owner::Nobody, _) | (_, Role::Ask) => state.note_finish(),
             (_, Role::Marker) => self.peer.note_answer(ordinal),
-            (Owner::Peer(number), _) => {
-                link.forgive();
-                self.emulation.finish_nested(&self.peer, ordinal, number);
+            (Owner::Peer(number), _) if D::carries_messages() => {
+                state.clear_failures();
+                self.emulation.finish_nested(&mut self.peer, ordinal, number);
             }
             _ => {
-                link.forgive();
-                if self.emulation.unload(&self.peer, unit, has_succeeded).is_err() {
+                state.clear_failures();
+                if D::carries_messages()
+                    && self.emulation.unload(&self.peer, unit, has_succeeded).is_err()
+                {
                     has_succeeded = false;
                     self.fail_owner(unit, Failure::LocalMemory);
                     self.peer.break_fences();
                 }
-                Scheduler::discharge(&mut self.peer, ordinal, unit);
+                if HAS_BATCHES {
+                    Scheduler::discharge(&mut self.peer, ordinal, unit);
+                }
             }
         }
         self.end_unit(unit, has_succeeded);
@@ -176,31 +202,42 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
         }
     }
 
-    /// Takes the message that waits on a lane. One that the protocol forbids ends the endpoint.
+    /// Takes the message that waits on a lane, and returns the length of its payload. One that the protocol
+    /// forbids ends the endpoint.
     #[inline]
-    fn receive(&mut self, ordinal: usize) {
+    fn receive(&mut self, ordinal: usize) -> u32 {
         let lane = &self.peer.lanes[ordinal];
         let message = self.peer.shared.rails[usize::from(lane.rail())].message(lane.id());
         let mut incoming = Incoming::new(lane, ordinal, message.payload_bytes);
-        let header = Header::decode(&message.header).ok_or(Violation);
+        let header = Header::decode(&message.header).ok_or(ProtocolViolation);
         if header.and_then(|header| self.take(&mut incoming, header)).is_err() {
             self.peer.end(Reason::Protocol);
         }
         incoming.discard(self.peer.shared.rails);
+        message.payload_bytes
     }
 
     #[inline]
-    fn take(&mut self, incoming: &mut Incoming, header: Header) -> Result<(), Violation> {
+    fn take(&mut self, incoming: &mut Incoming, header: Header) -> Result<(), ProtocolViolation> {
         let Self { peer, emulation, .. } = self;
-        let has_payload =
-            matches!(header, Header::Put(_) | Header::Reply { .. } | Header::Letter(_));
+        let has_payload = matches!(
+            header,
+            Header::Put(_) | Header::Reply { .. } | Header::Fragment(_) | Header::Part { .. }
+        ) || HAS_STAGING
+            && matches!(header, Header::Share(ShareHeader::Offer(_)));
         ensure(has_payload || incoming.payload_bytes == 0)?;
         match header {
             Header::Put(_)
             | Header::Get(_)
             | Header::Atomic(..)
             | Header::Rendezvous(..)
-            | Header::Probe => emulation.take_ask(peer, incoming, header),
+            | Header::Probe
+            | Header::Share(ShareHeader::Move(..)) => emulation.take_ask(peer, incoming, header),
+            Header::Share(ShareHeader::Offer(region)) => {
+                ensure(HAS_STAGING).and_then(|()| emulation.take_offer(peer, incoming, region))
+            }
+            Header::Share(ShareHeader::Opened(is_open)) => ensure(HAS_STAGING)
+                .and_then(|()| Emulation::take_opened(peer, incoming.ordinal, is_open)),
             Header::Reply { request, status, bytes, value } => {
                 if let Some((unit, failure)) =
                     emulation.take_reply(peer, incoming, (request, status, bytes, value))?
@@ -213,11 +250,19 @@ impl<D: Driver<M>, M: Memory> Step<'_, '_, D, M> {
             Header::Completion(header, count) => (0..count).try_for_each(|_| {
                 let (unit, has_succeeded) =
                     self.emulation.take_completion(&mut self.peer, incoming.ordinal, header)?;
-                self.finish_unit(incoming.ordinal, &unit, has_succeeded);
+                let lane = &mut self.peer.lanes[incoming.ordinal];
+                if lane.copies.get().is_used {
+                    self.hold_answered(incoming.ordinal, unit, has_succeeded);
+                } else {
+                    lane.awaited.finish(1);
+                    self.finish_unit(incoming.ordinal, &unit, has_succeeded);
+                }
                 Ok(())
             }),
-            Header::Letter(number) => peer.take_letter(incoming, number, false),
-            Header::VoidLetter(number) => peer.take_letter(incoming, number, true),
+            Header::Fragment(number) => peer.take_fragment(incoming, number, false),
+            Header::VoidFragment(number) => peer.take_fragment(incoming, number, true),
+            Header::Part { number, offset, total_bytes } => ensure(HAS_BATCHES)
+                .and_then(|()| peer.take_part(incoming, number, offset, total_bytes)),
             Header::Credit(read) => peer.endpoint.take_credit(read),
         }
     }

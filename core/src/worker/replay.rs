@@ -1,22 +1,22 @@
 //! Emptying a closed lane, and posting its lost pieces again from its own rings.
 //!
-//! The [endpoint](crate::endpoint::Wreck) judges each unit. This hands the verdicts to their owners.
+//! A [`FailureAnalysis`] decides whether each unit fails. This file hands those failures to the units' owners.
 
 use super::tables::Step;
 use crate::HAS_BATCHES;
 use crate::batch::Scheduler;
 use crate::driver::{Driver, Refusal};
-use crate::endpoint::{Errand, Shared, Wreck};
+use crate::endpoint::{FailureAnalysis, Shared, UpkeepAction};
 use crate::error::{Failure, Reason};
 use crate::lane::{Owner, Role, Unit, Units};
 use crate::memory::Memory;
 use crate::region::Route;
 
 impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
-    /// Acts on what a lane's link has just done. If both sides have now closed it, this keeps what is
-    /// safe to post again, and fails the rest.
-    pub fn follow_link(&mut self, ordinal: usize) {
-        if self.peer.follow_link(ordinal) {
+    /// Acts on a change of a lane's state. If both sides have now closed it, this keeps what is safe to post again, and
+    /// fails the rest.
+    pub fn follow_state(&mut self, ordinal: usize) {
+        if self.peer.follow_state(ordinal) {
             self.peer.note_retirement(ordinal);
             self.clear(ordinal, None);
             self.drop_lost(None);
@@ -24,8 +24,17 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
         }
     }
 
-    /// This side has closed all lanes for good. Ends all work, and returns the next errand.
-    pub fn abandon(&mut self, reason: Reason) -> Errand {
+    /// See [`Peer::next_action`](crate::endpoint::Peer::next_action). A spare lane that is no longer needed goes first.
+    pub fn next_action(&mut self, now_us: u64) -> Option<UpkeepAction> {
+        if let Some(ordinal) = self.peer.close_spare() {
+            self.clear(ordinal, None);
+            self.peer.release_spare(ordinal);
+        }
+        self.peer.next_action(now_us)
+    }
+
+    /// This side has closed all lanes for good. Ends all work, and returns the next action.
+    pub fn abandon(&mut self, reason: Reason) -> UpkeepAction {
         let was_delivered = self.peer.is_delivered();
         let is_unflushed = self.peer.begin_abandoning();
         (0..self.peer.lanes.len()).for_each(|ordinal| self.clear(ordinal, Some(reason)));
@@ -42,20 +51,27 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
         if number.is_multiple_of(2) { awaited } else { posted }
     }
 
-    fn verdict(&self, wreck: &Wreck, unit: &Unit) -> Option<Failure> {
+    fn failure_of(&self, analysis: &FailureAnalysis, unit: &Unit) -> Option<Failure> {
         let stop = || HAS_BATCHES.then(|| self.batches.stop_of(unit)).flatten();
-        self.peer.verdict(wreck, unit).or_else(stop)
+        self.peer.failure_of(analysis, unit).or_else(stop)
     }
 
     /// Leaves nothing in flight on a closed lane.
     #[inline(never)]
     fn clear(&mut self, ordinal: usize, end: Option<Reason>) {
-        let wreck = self.peer.survey(ordinal, end);
+        let analysis = self.peer.analyse(ordinal, end);
         for ring in [2 * ordinal, 2 * ordinal + 1] {
             while let Some(&unit) = self.ring(ring).get(0) {
-                unit.buffer().inspect(|&buffer| self.emulation.give_back(buffer));
-                Scheduler::discharge(&mut self.peer, ordinal, &unit);
-                let failure = self.verdict(&wreck, &unit);
+                if D::carries_messages()
+                    && let Some(buffer) = unit.buffer()
+                {
+                    self.emulation.give_back(buffer);
+                }
+                self.unstage(&unit);
+                if HAS_BATCHES {
+                    Scheduler::discharge(&mut self.peer, ordinal, &unit);
+                }
+                let failure = self.failure_of(&analysis, &unit);
                 let is_seal = matches!((unit.owner, unit.role), (Owner::Seal(_), Role::Marker));
                 let is_retried =
                     failure.is_none() && (unit.is_piece() || is_seal || self.peer.repeat(&unit));
@@ -71,7 +87,9 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
                 }
             }
         }
-        self.emulation.clear(&self.peer.lanes[ordinal], ordinal);
+        if D::carries_messages() {
+            self.emulation.clear::<M>(&mut self.peer.lanes[ordinal], ordinal);
+        }
         self.peer.lanes[ordinal].reset();
     }
 
@@ -86,11 +104,12 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
     /// endpoint ends. Returns whether there were any.
     #[inline(never)]
     pub fn drop_lost(&mut self, end: Option<Reason>) -> bool {
-        let (wreck, mut moved, mut has_any) = (Wreck::of_lost_units(end), false, false);
+        let (analysis, mut moved, mut has_any) =
+            (FailureAnalysis::of_lost_units(end), false, false);
         for ring in 0..2 * self.peer.lanes.len() {
             let mut place = 0;
             while let Some(unit) = self.ring(ring).lost(place) {
-                let Some(failure) = self.verdict(&wreck, &unit) else {
+                let Some(failure) = self.failure_of(&analysis, &unit) else {
                     (place, has_any) = (place + 1, true);
                     continue;
                 };
@@ -106,7 +125,8 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
         moved
     }
 
-    /// The same after a cancel, which must not cost a look at all that is queued.
+    /// Drops the lost units of cancelled work. A cancel must not cost a look at all that is queued, so this does
+    /// nothing unless there are lost units.
     pub fn drop_cancelled(&mut self) {
         if self.peer.endpoint.has_lost_units() {
             self.drop_lost(None);
@@ -117,23 +137,31 @@ impl<'a, D: Driver<M>, M: Memory> Step<'_, 'a, D, M> {
     #[cold]
     #[inline(never)]
     pub fn replay(&mut self) -> bool {
-        let mut moved = self.drop_lost(None);
+        let (mut moved, mut left) = (self.drop_lost(None), self.peer.shared.budget.extras);
+        let (mut has_failed, mut has_any) = (false, false);
         for ring in (0..2 * self.peer.lanes.len()).rev() {
-            while let Some(unit) = self.ring(ring).lost(0) {
+            while left > 0
+                && let Some(unit) = self.ring(ring).lost(0)
+            {
                 let lanes = self.lanes_for(&unit, ring / 2);
                 self.ring(ring).forget(0);
                 match self.post_again(&unit, lanes) {
                     Ok(()) => {}
-                    Err(Refusal::Fault) => self.drop_unit(&unit, Some(Failure::LocalMemory)),
+                    Err(Refusal::Fault) => {
+                        self.drop_unit(&unit, Some(Failure::LocalMemory));
+                        has_failed = true;
+                    }
                     Err(Refusal::Full) => {
                         self.ring(ring).restore(unit);
                         break;
                     }
                 }
-                moved = true;
+                (moved, left) = (true, left - 1);
             }
+            has_any |= self.ring(ring).lost(0).is_some();
         }
-        moved | self.drop_lost(None)
+        self.peer.endpoint.set_has_lost_units(has_any);
+        moved | (has_failed && self.drop_lost(None))
     }
 
     /// The lanes that may take a unit which is lost on lane `own`.

@@ -1,21 +1,27 @@
 //! The memory of a worker's tables. It is the caller's: a `static` in firmware, the heap on a host.
 
-use super::tables::Connection;
-use crate::HAS_BATCHES;
-use crate::batch::{Batch, BatchStorage, Job, Pattern, Turns};
-use crate::collections::{Sequence, Slot};
-use crate::config::{Limits, RAILS_MAX};
+use super::tables::EndpointEntry;
+use crate::batch::{Batch, BatchQueues, BatchStorage, BlockPattern, TaskSlot};
+use crate::collections::{Sequence, Slot, Supply, Table};
+use crate::config::{Limits, RAIL_CHOICES_MAX, RAILS_MAX};
 use crate::counters::RailCounters;
 use crate::emulation::{Answers, Owed};
-use crate::endpoint::Letter;
-use crate::error::{Error, require};
+use crate::endpoint::{Fragment, TextPage};
+use crate::error::{Error, Resource, require};
+use crate::id::RequestId;
 use crate::lane::{Lane, Unit};
 use crate::operation::Event;
-use crate::region::{Import, KeyEntry, Region, RemoteKeys};
+use crate::region::{Import, KeyEntry, Region, RegionPart, RemoteKeys};
 use crate::request::Request;
+use crate::{HAS_BATCHES, HAS_GROWTH};
 
 const NO_EVENT: Event = Event::Missed { count: 0 };
-const EVENTS_PER_ENDPOINT: usize = 4;
+pub(super) const EVENTS_PER_ENDPOINT: usize = 4;
+/// Tables that grow hold so many times the batches, and the tasks, that one endpoint may have pending.
+const BATCH_SHARES: usize = 4;
+const TASK_SHARES: usize = 2048;
+/// They begin with up to this many request slots.
+const FIRST_REQUESTS: usize = 4096;
 /// Of what only batches need, how many there are for each lane or region.
 const FOR_BATCHES: usize = HAS_BATCHES as usize;
 
@@ -23,58 +29,109 @@ const FOR_BATCHES: usize = HAS_BATCHES as usize;
 pub struct Storage<'a, M> {
     pub(super) limits: Limits,
     pub(super) rails: usize,
-    pub(super) requests: &'a mut [Slot<Request>],
-    pub(super) endpoints: &'a mut [Slot<Connection<'a>>],
-    pub(super) lanes: &'a mut [Lane<'a>],
-    pub(super) regions: &'a mut [Slot<Region<M>>],
-    pub(super) region_keys: &'a mut [KeyEntry],
-    pub(super) remotes: &'a mut [Slot<Import>],
-    pub(super) remote_keys: &'a mut [RemoteKeys],
-    pub(super) posted: &'a mut [Unit],
-    pub(super) answers: &'a mut [Answers<'a>],
-    pub(super) awaited: &'a mut [Unit],
-    pub(super) owed: &'a mut [Owed],
-    pub(super) letters: &'a mut [Letter],
-    pub(super) events: &'a mut [Event],
-    pub(super) tallies: &'a mut [RailCounters],
+    pub(super) requests: Table<'a, Slot<Request>>,
+    pub(super) endpoints: Table<'a, Slot<EndpointEntry<'a>>>,
+    pub(super) lanes: Table<'a, Lane<'a>>,
+    pub(super) regions: Table<'a, Slot<Region<M>>>,
+    pub(super) region_keys: Table<'a, KeyEntry>,
+    pub(super) remotes: Table<'a, Slot<Import>>,
+    pub(super) remote_keys: Table<'a, RemoteKeys>,
+    /// The further parts of local regions, and those of imports.
+    pub(super) parts: [Table<'a, Slot<RegionPart>>; 2],
+    pub(super) answers: Table<'a, Answers<'a>>,
+    pub(super) rings: RingStorage<'a>,
+    pub(super) events: Table<'a, Event>,
+    pub(super) rail_counters: &'a mut [RailCounters],
+    pub(super) texts: Table<'a, Slot<TextPage>>,
     pub(super) batches: BatchStorage<'a>,
+}
+
+/// What is cut into the rings of each lane and each endpoint.
+pub(super) struct RingStorage<'a> {
+    pub posted: Table<'a, Unit>,
+    pub awaited: Table<'a, Unit>,
+    pub owed: Table<'a, Owed>,
+    pub fragments: Table<'a, Fragment>,
 }
 
 /// A source of slices that live for `'a`. It need not drop their items.
 pub trait Arena<'a> {
     /// A slice of `length` items, each made by `fill`.
     fn slice<T: 'a>(&mut self, length: usize, fill: fn() -> T) -> &'a mut [T];
+
+    /// What lets a table of such items begin empty and grow as it fills, in place of a [`slice`](Self::slice). It is
+    /// asked for only with the feature `growth`. By default there is none.
+    fn supply<T: 'a>(&mut self, _fill: fn() -> T) -> Option<&'a mut dyn Supply<'a, T>> {
+        None
+    }
+}
+
+/// A table of `length` items, or one that grows to `length_max`.
+fn table<'a, T>(
+    arena: &mut impl Arena<'a>,
+    length: usize,
+    length_max: usize,
+    fill: fn() -> T,
+) -> Table<'a, T> {
+    match HAS_GROWTH.then(|| arena.supply(fill)).flatten() {
+        Some(supply) => Table::growing(supply, length_max),
+        None => Table::fixed(arena.slice(length, fill)),
+    }
+}
+
+/// A table that has the same `length` whether it grows to that or has it from the start.
+fn plain<'a, T>(arena: &mut impl Arena<'a>, length: usize, fill: fn() -> T) -> Table<'a, T> {
+    table(arena, length, length, fill)
 }
 
 impl<'a, M> Storage<'a, M> {
     /// Takes tables of sizes that are chosen at run time, for a worker with `rails` drivers.
     pub fn new(limits: Limits, rails: usize, arena: &mut impl Arena<'a>) -> Result<Self, Error> {
         check(&limits, rails)?;
+        let (slots_max, short_max) = (RequestId::SLOTS, usize::from(u16::MAX));
+        let batches_max = (BATCH_SHARES * limits.batches).min(short_max);
+        let batches_max = batches_max.min(slots_max - limits.requests);
+        let batches = table(arena, limits.batches, batches_max, Batch::slot);
+        // The anchors of batches come first among requests, so they are there from the start.
+        let mut requests = table(arena, limits.request_slots(), slots_max, Request::slot);
+        if !requests.grow_to(batches.length_max() + limits.requests.min(FIRST_REQUESTS)) {
+            return Err(Error::Full(Resource::Memory));
+        }
         Ok(Self {
             limits,
             rails,
-            requests: arena.slice(limits.request_slots(), Request::slot),
-            endpoints: arena.slice(limits.endpoints, Connection::slot),
-            lanes: arena.slice(limits.lanes, Lane::vacant),
-            regions: arena.slice(limits.regions, Region::slot),
-            region_keys: arena.slice(limits.regions * rails, || KeyEntry::NONE),
-            remotes: arena.slice(limits.remotes, Import::slot),
-            remote_keys: arena.slice(limits.remotes * rails, || RemoteKeys::NONE),
-            posted: arena.slice(limits.lanes * limits.lane_depth, || Unit::UNOWNED),
-            answers: arena.slice(limits.lanes, no_answers),
-            awaited: arena.slice(limits.lanes * limits.window, || Unit::UNOWNED),
-            owed: arena.slice(limits.lanes * limits.window, || Owed::NONE),
-            letters: arena.slice(limits.endpoints * 2 * limits.notifications, || Letter::VOID),
-            events: arena.slice(limits.endpoints * EVENTS_PER_ENDPOINT, || NO_EVENT),
-            tallies: arena.slice(rails, || RailCounters::NONE),
+            requests,
+            endpoints: plain(arena, limits.endpoints, EndpointEntry::slot),
+            lanes: plain(arena, limits.lanes, Lane::vacant),
+            regions: plain(arena, limits.regions, Region::slot),
+            region_keys: plain(arena, limits.regions * rails, || KeyEntry::NONE),
+            remotes: plain(arena, limits.remotes, Import::slot),
+            remote_keys: table(
+                arena,
+                limits.remotes * rails,
+                limits.remotes * rails.max(RAIL_CHOICES_MAX),
+                || RemoteKeys::NONE,
+            ),
+            parts: [(); 2].map(|()| table(arena, 0, slots_max, RegionPart::slot)),
+            answers: plain(arena, limits.lanes, no_answers),
+            rings: RingStorage {
+                posted: plain(arena, limits.lanes * limits.lane_depth, || Unit::UNOWNED),
+                awaited: plain(arena, limits.lanes * limits.window, || Unit::UNOWNED),
+                owed: plain(arena, limits.lanes * limits.window, || Owed::NONE),
+                fragments: plain(arena, limits.endpoints * 2 * limits.notifications, || {
+                    Fragment::VOID
+                }),
+            },
+            events: plain(arena, limits.endpoints * EVENTS_PER_ENDPOINT, || NO_EVENT),
+            rail_counters: arena.slice(rails, || RailCounters::NONE),
+            texts: table(arena, limits.batches, slots_max, TextPage::slot),
             batches: BatchStorage {
-                batches: arena.slice(limits.batches, Batch::slot),
-                notes: arena.slice(limits.batches, || Letter::VOID),
-                patterns: arena.slice(limits.batches, Pattern::slot),
-                jobs: arena.slice(limits.tasks, || Job::NONE),
-                turns: arena.slice(limits.lanes * FOR_BATCHES, || Turns::EMPTY),
-                region_uses: arena.slice(limits.regions * FOR_BATCHES, || 0),
-                remote_uses: arena.slice(limits.remotes * FOR_BATCHES, || 0),
+                batches,
+                patterns: table(arena, limits.batches, short_max, BlockPattern::slot),
+                jobs: table(arena, limits.tasks, TASK_SHARES * limits.tasks, || TaskSlot::NONE),
+                turns: plain(arena, limits.lanes * FOR_BATCHES, || BatchQueues::EMPTY),
+                region_uses: plain(arena, limits.regions * FOR_BATCHES, || 0),
+                remote_uses: plain(arena, limits.remotes * FOR_BATCHES, || 0),
             },
         })
     }
@@ -100,7 +157,7 @@ pub struct StaticStorage<
     const SLICES: usize = 0,
 > {
     requests: [Slot<Request>; REQUESTS],
-    endpoints: [Slot<Connection<'a>>; ENDPOINTS],
+    endpoints: [Slot<EndpointEntry<'a>>; ENDPOINTS],
     lanes: [Lane<'a>; LANES],
     regions: [Slot<Region<M>>; REGIONS],
     region_keys: [[KeyEntry; RAILS]; REGIONS],
@@ -110,14 +167,14 @@ pub struct StaticStorage<
     answers: [Answers<'a>; LANES],
     awaited: [[Unit; WINDOW]; LANES],
     owed: [[Owed; WINDOW]; LANES],
-    letters: [[[Letter; NOTIFICATIONS]; 2]; ENDPOINTS],
+    fragments: [[[Fragment; NOTIFICATIONS]; 2]; ENDPOINTS],
     events: [[Event; EVENTS_PER_ENDPOINT]; ENDPOINTS],
-    tallies: [RailCounters; RAILS],
+    rail_counters: [RailCounters; RAILS],
     batches: [Slot<Batch>; BATCHES],
-    notes: [Letter; BATCHES],
-    patterns: [Slot<Pattern>; BATCHES],
-    jobs: [Job; TASKS],
-    turns: [[Turns; FOR_BATCHES]; LANES],
+    texts: [Slot<TextPage>; BATCHES],
+    patterns: [Slot<BlockPattern>; BATCHES],
+    jobs: [TaskSlot; TASKS],
+    turns: [[BatchQueues; FOR_BATCHES]; LANES],
     region_uses: [[u32; FOR_BATCHES]; REGIONS],
     remote_uses: [[u32; FOR_BATCHES]; REGIONS],
 }
@@ -161,7 +218,7 @@ impl<
     pub const fn new() -> Self {
         Self {
             requests: [const { Request::slot() }; REQUESTS],
-            endpoints: [const { Connection::slot() }; ENDPOINTS],
+            endpoints: [const { EndpointEntry::slot() }; ENDPOINTS],
             lanes: [const { Lane::vacant() }; LANES],
             regions: [const { Region::slot() }; REGIONS],
             region_keys: [[KeyEntry::NONE; RAILS]; REGIONS],
@@ -171,14 +228,14 @@ impl<
             answers: [const { no_answers() }; LANES],
             awaited: [[Unit::UNOWNED; WINDOW]; LANES],
             owed: [[Owed::NONE; WINDOW]; LANES],
-            letters: [const { [const { [Letter::VOID; NOTIFICATIONS] }; 2] }; ENDPOINTS],
+            fragments: [const { [const { [Fragment::VOID; NOTIFICATIONS] }; 2] }; ENDPOINTS],
             events: [[NO_EVENT; EVENTS_PER_ENDPOINT]; ENDPOINTS],
-            tallies: [RailCounters::NONE; RAILS],
+            rail_counters: [RailCounters::NONE; RAILS],
             batches: [const { Batch::slot() }; BATCHES],
-            notes: [Letter::VOID; BATCHES],
-            patterns: [const { Pattern::slot() }; BATCHES],
-            jobs: [Job::NONE; TASKS],
-            turns: [[Turns::EMPTY; FOR_BATCHES]; LANES],
+            texts: [const { TextPage::slot() }; BATCHES],
+            patterns: [const { BlockPattern::slot() }; BATCHES],
+            jobs: [TaskSlot::NONE; TASKS],
+            turns: [[BatchQueues::EMPTY; FOR_BATCHES]; LANES],
             region_uses: [[0; FOR_BATCHES]; REGIONS],
             remote_uses: [[0; FOR_BATCHES]; REGIONS],
         }
@@ -203,28 +260,31 @@ impl<
         Ok(Storage {
             limits,
             rails: RAILS,
-            requests: &mut self.requests,
-            endpoints: &mut self.endpoints,
-            lanes: &mut self.lanes,
-            regions: &mut self.regions,
-            region_keys: self.region_keys.as_flattened_mut(),
-            remotes: &mut self.remotes,
-            remote_keys: self.remote_keys.as_flattened_mut(),
-            posted: self.posted.as_flattened_mut(),
-            answers: &mut self.answers,
-            awaited: self.awaited.as_flattened_mut(),
-            owed: self.owed.as_flattened_mut(),
-            letters: self.letters.as_flattened_mut().as_flattened_mut(),
-            events: self.events.as_flattened_mut(),
-            tallies: &mut self.tallies,
+            requests: Table::fixed(&mut self.requests),
+            endpoints: Table::fixed(&mut self.endpoints),
+            lanes: Table::fixed(&mut self.lanes),
+            regions: Table::fixed(&mut self.regions),
+            region_keys: Table::fixed(self.region_keys.as_flattened_mut()),
+            remotes: Table::fixed(&mut self.remotes),
+            remote_keys: Table::fixed(self.remote_keys.as_flattened_mut()),
+            parts: [(); 2].map(|()| Table::fixed(&mut [])),
+            answers: Table::fixed(&mut self.answers),
+            rings: RingStorage {
+                posted: Table::fixed(self.posted.as_flattened_mut()),
+                awaited: Table::fixed(self.awaited.as_flattened_mut()),
+                owed: Table::fixed(self.owed.as_flattened_mut()),
+                fragments: Table::fixed(self.fragments.as_flattened_mut().as_flattened_mut()),
+            },
+            events: Table::fixed(self.events.as_flattened_mut()),
+            rail_counters: &mut self.rail_counters,
+            texts: Table::fixed(&mut self.texts),
             batches: BatchStorage {
-                batches: &mut self.batches,
-                notes: &mut self.notes,
-                patterns: &mut self.patterns,
-                jobs: &mut self.jobs,
-                turns: self.turns.as_flattened_mut(),
-                region_uses: self.region_uses.as_flattened_mut(),
-                remote_uses: self.remote_uses.as_flattened_mut(),
+                batches: Table::fixed(&mut self.batches),
+                patterns: Table::fixed(&mut self.patterns),
+                jobs: Table::fixed(&mut self.jobs),
+                turns: Table::fixed(self.turns.as_flattened_mut()),
+                region_uses: Table::fixed(self.region_uses.as_flattened_mut()),
+                remote_uses: Table::fixed(self.remote_uses.as_flattened_mut()),
             },
         })
     }
@@ -237,9 +297,4 @@ const fn no_answers<'a>() -> Answers<'a> {
 fn check(limits: &Limits, rails: usize) -> Result<(), Error> {
     require((1..=RAILS_MAX).contains(&rails), "a worker has 1 to 32 rails")?;
     limits.check()
-}
-
-/// Cuts `length` items off the front of a table.
-pub(super) fn cut<'a, T>(table: &mut &'a mut [T], length: usize) -> &'a mut [T] {
-    table.split_off_mut(..length).expect("the table was sized by the same limits")
 }

@@ -1,19 +1,19 @@
 //! Taking on one operation.
 //!
-//! It is checked by its [route](Route), and posted at once as a burst of one if its endpoint has a way for
-//! it and the lane takes it. Otherwise it becomes a request, and waits for [`serve`](super::serve).
+//! It is checked by its [route](Route), and posted at once as a burst of one if its endpoint has a binding for it and
+//! the lane takes it. Otherwise it becomes a request, and waits for [`serve`](super::serve).
 
 use super::Worker;
-use super::tables::{Connection, Tables};
+use super::tables::{EndpointEntry, Tables};
 use crate::driver::{Driver, Transfer};
-use crate::endpoint::{Books, Session, Shared};
+use crate::endpoint::{OperationRecorder, Session, Shared};
 use crate::error::Error;
 use crate::id::RequestId;
 use crate::index::EndpointIndex;
-use crate::lane::Burst;
+use crate::lane::LaneBurst;
 use crate::memory::Memory;
 use crate::operation::Operation;
-use crate::region::{Bounce, Extent, Kind, Path, Route};
+use crate::region::{Bounce, Extent, OperationKind, Route, RouteKey};
 use crate::request::{Body, Flags, Requests, Reserve};
 
 /// Operations.
@@ -57,8 +57,11 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         let Shared { rails, regions, remotes, .. } = &mut self.shared;
         let (route, ranges) = match *operation {
             Operation::Put(local, remote) | Operation::Get(local, remote) => {
-                let kind =
-                    if matches!(operation, Operation::Put(..)) { Kind::Put } else { Kind::Get };
+                let kind = if matches!(operation, Operation::Put(..)) {
+                    OperationKind::Put
+                } else {
+                    OperationKind::Get
+                };
                 let route =
                     Route::for_transfers(regions, remotes, kind, local.region, remote.region)?;
                 (route, Transfer::between(local, remote))
@@ -70,15 +73,18 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         };
         let (kind, index) = (route.path().kind, route.import().endpoint);
         if (kind.is_atomic() || route.bounds().surely_allow(&ranges))
-            && let Some(way) = route.plain_way()
-            && let Some(lane) = self.lanes.get_mut(way.lane.index())
+            && let Some(binding) = route.plain_binding()
+            && let Some(lane) = self.lanes.get_mut(binding.lane.index())
             && let endpoint = &mut self.connections[index].endpoint
-            && let Some(manner) = endpoint.manner(lane, kind)
+            && let Some(post_flags) = endpoint.post_flags(lane, kind)
         {
-            let books = Books { endpoint, requests: &mut self.requests, is_silent };
-            if let Some(id) =
-                books.post(Burst { lane, route, way, manner }, rails, ranges, !is_silent)
-            {
+            let recorder = OperationRecorder { endpoint, requests: &mut self.requests, is_silent };
+            if let Some(id) = recorder.post(
+                LaneBurst { lane, route, binding, post_flags },
+                rails,
+                ranges,
+                !is_silent,
+            ) {
                 if is_silent {
                     self.defer(index);
                 }
@@ -89,14 +95,14 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         self.take_on_otherwise(path, local_offset, remote_offset, length, is_silent)
     }
 
-    /// Looks for another way, and failing that makes the operation a request.
+    /// Looks for another binding, and failing that makes the operation a request.
     ///
     /// The ranges come in registers. Passed whole, they would be stored even when this is not called.
     #[cold]
     #[inline(never)]
     fn take_on_otherwise(
         &mut self,
-        path: Path,
+        path: RouteKey,
         local_offset: u64,
         remote_offset: u64,
         length: u64,
@@ -110,13 +116,18 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
         }
         let index = route.import().endpoint;
         let (connection, requests) = (&mut self.connections[index], &mut self.requests);
-        let posted =
-            connection.endpoint.find_way(self.lanes, rails, route).and_then(|(way, manner)| {
-                let burst =
-                    Burst { lane: &mut self.lanes[way.lane.index()], route, way: &way, manner };
-                Books { endpoint: &mut connection.endpoint, requests, is_silent }
+        let posted = connection.endpoint.find_binding(&mut self.lanes, rails, route).and_then(
+            |(binding, post_flags)| {
+                let burst = LaneBurst {
+                    lane: &mut self.lanes[binding.lane.index()],
+                    route,
+                    binding: &binding,
+                    post_flags,
+                };
+                OperationRecorder { endpoint: &mut connection.endpoint, requests, is_silent }
                     .post_apart(burst, rails, ranges, !is_silent)
-            });
+            },
+        );
         let start = match posted {
             Some(id) => Start::Posted(id),
             None => Start::Queued(
@@ -131,7 +142,7 @@ impl<D: Driver<M>, M: Memory> Tables<'_, D, M> {
     }
 }
 
-impl Connection<'_> {
+impl EndpointEntry<'_> {
     /// Makes an operation that has been checked a request.
     #[inline]
     pub fn enqueue<M>(
@@ -145,9 +156,10 @@ impl Connection<'_> {
         if self.endpoint.session() != Session::Open {
             return Err(Error::NotConnected);
         }
-        let method = self.emulated.method(self.endpoint.terms(), bounce, &route, ranges.length)?;
-        requests.room(Reserve::Operation)?;
-        let body = Body::Operation(Extent::new(Path { method, ..route.path() }, ranges));
+        let method =
+            self.emulated.method(self.endpoint.parameters(), bounce, &route, ranges.length)?;
+        requests.make_room(Reserve::Operation, self.endpoint.held())?;
+        let body = Body::Operation(Extent::new(RouteKey { method, ..route.path() }, ranges));
         Ok(self.endpoint.enqueue(
             requests,
             body,

@@ -23,21 +23,39 @@
 //! `SKIPPED` and the reason. No case asserts how long anything takes.
 //!
 //! [`HeapMemory`], [`Posting`] and [`CountingAllocator`] also serve tests outside the suite.
+//!
+//! # Modules
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `rig` | What a driver's author supplies |
+//! | `cases` | The tests, in a file for each subject |
+//! | `harness`, `lane_log`, `region`, `traffic`, `skipped` | What the cases are written with |
+//! | `apart`, `rpc`, `far_memory` | Running the far rail in another process |
+//! | `memory`, `posting`, `allocator` | The helpers that other tests use too |
 
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code, reason = "a global allocator is an unsafe trait")]
 mod allocator;
 mod apart;
-mod bench;
 mod cases;
-mod ledger;
+mod far_memory;
+mod harness;
+mod lane_log;
+#[allow(unsafe_code, reason = "it lends its words as bytes")]
 mod memory;
 mod posting;
 mod region;
 mod rig;
+mod rpc;
+mod skipped;
 mod traffic;
 
 pub use allocator::{CountingAllocator, allocations_during};
 pub use apart::Apart;
-pub use cases::{CASES, Skipped, run, test};
+pub use cases::{CASES, run, test};
 pub use memory::HeapMemory;
 pub use posting::Posting;
 pub use rig::{LANES, Registration, Rig, SECRET, Side};
+pub use skipped::Skipped;

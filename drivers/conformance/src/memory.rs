@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use tidewire_core::memory::{Atomic, Fault, Memory};
 
-use crate::apart::FarMemory;
+use crate::far_memory::FarMemory;
 
 const WORD_BYTES: usize = size_of::<u64>();
 const PAGE_BYTES: usize = 4096;
@@ -58,7 +58,7 @@ impl HeapMemory {
         bytes
     }
 
-    /// From now on, its bytes are those of memory in another process.
+    /// Makes all later accesses go to memory in another process.
     pub(crate) fn stand_for(&self, far: FarMemory) {
         assert!(self.far.set(far).is_ok(), "memory is registered with a far process once");
     }
@@ -125,6 +125,13 @@ impl Memory for HeapMemory {
                 u64::from_ne_bytes(bytes)
             });
         })
+    }
+
+    fn cells(&self) -> Option<&[AtomicU8]> {
+        // SAFETY: the pages are atomics, and hold `length` bytes.
+        self.far()
+            .is_none()
+            .then(|| unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), self.length) })
     }
 
     fn apply(&self, offset: u64, atomic: Atomic) -> Result<u64, Fault> {

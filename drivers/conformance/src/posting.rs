@@ -13,14 +13,14 @@ pub trait Posting<M>: Driver<M> {
     /// Starts what has been posted.
     fn ring(&mut self, lane: LaneId);
 
-    /// Posts work that an event must tell of.
+    /// Posts work that may not finish at once, so that an event must report it.
     fn post(&mut self, lane: LaneId, work: Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
         let posted = self.post_as(lane, work, if fenced { Mode::FENCED } else { Mode::empty() })?;
         assert_eq!(posted, Posted::Pending, "the work was not allowed to finish at once");
         Ok(())
     }
 
-    /// The same, and starts it.
+    /// Like [`post`](Self::post), and rings the doorbell too.
     fn post_and_ring(
         &mut self,
         lane: LaneId,

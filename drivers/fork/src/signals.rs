@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 pub struct SignalsBlocked(libc::sigset_t);
 
 impl SignalsBlocked {
-    /// Blocks them now.
+    /// Blocks the calling thread's signals.
     #[expect(clippy::new_without_default, reason = "it changes the thread")]
     pub fn new() -> Self {
         let [mut blocked, mut before] = [MaybeUninit::zeroed(); 2];

@@ -2,18 +2,18 @@
 
 use tidewire_core::driver::{Fabric, LaneAddress};
 
-use crate::slab::Handle;
+use crate::slab::SlabKey;
 
-pub(crate) fn encode(fabric: Fabric, lane: Handle) -> LaneAddress {
+pub(crate) fn encode(fabric: Fabric, lane: SlabKey) -> LaneAddress {
     let handle = lane.generation.to_le_bytes().into_iter().chain(lane.index.to_le_bytes());
     fabric.0.to_le_bytes().into_iter().chain(handle).collect()
 }
 
 /// The lane that `address` names, if it is well formed and on `fabric`.
-pub(crate) fn decode(fabric: Fabric, address: &[u8]) -> Option<Handle> {
+pub(crate) fn decode(fabric: Fabric, address: &[u8]) -> Option<SlabKey> {
     let (generation, index) = address.strip_prefix(&fabric.0.to_le_bytes())?.split_first_chunk()?;
     let index = u16::from_le_bytes(index.try_into().ok()?);
-    Some(Handle { index, generation: u32::from_le_bytes(*generation) })
+    Some(SlabKey { index, generation: u32::from_le_bytes(*generation) })
 }
 
 #[cfg(test)]
@@ -22,7 +22,7 @@ mod tests {
 
     #[test]
     fn an_address_keeps_its_layout() {
-        let (fabric, lane) = (Fabric::ROCE, Handle { index: 0x0605, generation: 0x0403_0201 });
+        let (fabric, lane) = (Fabric::ROCE, SlabKey { index: 0x0605, generation: 0x0403_0201 });
         let bytes = b"\x02\0\0\0\0\0\0\0\x01\x02\x03\x04\x05\x06";
         assert_eq!(encode(fabric, lane), bytes[..]);
         assert_eq!(decode(fabric, bytes), Some(lane));

@@ -34,28 +34,28 @@ impl Chance for Seeded {
     }
 }
 
-/// Decides which mishaps happen, and keeps the count.
-pub(crate) struct Fate<C: ?Sized = dyn Chance> {
+/// Decides which mishaps happen, and counts them.
+pub(crate) struct FaultInjector<C: ?Sized = dyn Chance> {
     pub faults: Faults,
     pub counters: Counters,
     pub chance: C,
 }
 
-impl<C: Chance> Fate<C> {
+impl<C: Chance> FaultInjector<C> {
     pub const fn new(chance: C) -> Self {
         Self { faults: Faults::NONE, counters: Counters::ZERO, chance }
     }
 }
 
-impl Fate {
+impl FaultInjector {
     #[inline]
     pub fn allows(&self, mishap: Mishap) -> bool {
         self.faults.per_mille(mishap) > 0
     }
 
-    /// Whether `mishap` takes this opportunity. The caller counts it.
+    /// Whether `mishap` happens at this opportunity. The caller counts it.
     #[inline]
-    pub fn wants(&mut self, mishap: Mishap) -> bool {
+    pub fn would_inject(&mut self, mishap: Mishap) -> bool {
         match self.faults.per_mille(mishap) {
             0 => false,
             1000.. => true,
@@ -63,23 +63,23 @@ impl Fate {
         }
     }
 
-    /// Whether `mishap` happens now.
+    /// Whether `mishap` happens at this opportunity, which is then counted.
     #[inline]
-    pub fn strikes(&mut self, mishap: Mishap) -> bool {
-        let strikes = self.wants(mishap);
-        if strikes {
+    pub fn injects(&mut self, mishap: Mishap) -> bool {
+        let injects = self.would_inject(mishap);
+        if injects {
             self.counters.count_mishap(mishap);
         }
-        strikes
+        injects
     }
 
-    /// `whole`, or if `mishap` strikes, a smaller number that is not 0.
+    /// Returns `whole`, or if `mishap` happens, a smaller number that is not 0.
     #[inline]
-    pub fn cut(&mut self, mishap: Mishap, whole: u32) -> u32 {
-        if whole > 1 && self.strikes(mishap) { 1 + self.below(whole - 1) } else { whole }
+    pub fn shorten(&mut self, mishap: Mishap, whole: u32) -> u32 {
+        if whole > 1 && self.injects(mishap) { 1 + self.below(whole - 1) } else { whole }
     }
 
-    /// One of `options`, if there is any.
+    /// A random one of `options`, if there is any.
     pub fn pick<T: Copy>(&mut self, options: &[T]) -> Option<T> {
         options.get(self.below(options.len() as u32) as usize).copied()
     }

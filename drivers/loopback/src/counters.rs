@@ -63,12 +63,12 @@ impl Counters {
         self.posted.iter().sum()
     }
 
-    /// Those of them that were fenced.
+    /// The units that were posted with the fence bit.
     pub const fn fenced_posts(&self) -> u64 {
         self.fenced_posts
     }
 
-    /// The rings that started some work.
+    /// The doorbells that started some work.
     pub const fn rings(&self) -> u64 {
         self.rings
     }

@@ -1,4 +1,4 @@
-//! Why the slow side fails.
+//! Why setting something up failed.
 
 use tidewire_core::driver::LaneId;
 

@@ -1,6 +1,6 @@
 //! What may go wrong, and how often.
 
-/// One way in which the network can be unkind.
+/// One way in which the network can delay, reorder or break work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
     /// A post is refused although the lane has room.

@@ -3,20 +3,20 @@
 use tidewire_core::driver::{Cause, Event, LaneId, Refusal, Span, Target, Work};
 use tidewire_core::memory::{Memory, Rights};
 
-use crate::chance::Fate;
-use crate::inbox::Inbox;
-use crate::landing::{Landing, LatePacket};
-use crate::queue::Queue;
-use crate::regions::{Regions, Route};
-use crate::slab::Handle;
+use crate::chance::FaultInjector;
+use crate::inbound::{InboundWork, LatePacket};
+use crate::queue::WorkQueue;
+use crate::receive_queue::ReceiveQueue;
+use crate::regions::{MemoryPath, Regions};
+use crate::slab::SlabKey;
 use crate::unit::is_within;
 use crate::{Error, Kind, Mishap, PortId, Profile};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum LaneState {
     Open,
     Connected {
-        peer: Handle,
+        peer: SlabKey,
     },
     /// Broken, with events still to raise.
     Failing(Cause),
@@ -27,14 +27,14 @@ pub(crate) struct Lane {
     port: PortId,
     id: LaneId,
     profile: Profile,
-    state: State,
+    state: LaneState,
     stalled: bool,
     /// Messages and finished work take turns, so that neither starves the other.
     message_is_next: bool,
     pub resets_at_bytes: Option<u32>,
-    pub queue: Queue,
-    pub inbox: Inbox,
-    pub landing: Landing,
+    pub queue: WorkQueue,
+    pub receive_queue: ReceiveQueue,
+    pub inbound: InboundWork,
 }
 
 impl Lane {
@@ -43,13 +43,13 @@ impl Lane {
             port,
             id,
             profile,
-            state: State::Open,
+            state: LaneState::Open,
             stalled,
             message_is_next: false,
             resets_at_bytes: None,
-            queue: Queue::new(),
-            inbox: Inbox::new(profile.receive_depth),
-            landing: Landing::new(),
+            queue: WorkQueue::new(),
+            receive_queue: ReceiveQueue::new(profile.receive_depth),
+            inbound: InboundWork::new(),
         }
     }
 
@@ -67,8 +67,8 @@ impl Lane {
 
     /// The lane that this one talks to, unless it is broken or not yet connected.
     #[inline]
-    pub const fn peer(&self) -> Option<Handle> {
-        if let State::Connected { peer } = self.state { Some(peer) } else { None }
+    pub const fn peer(&self) -> Option<SlabKey> {
+        if let LaneState::Connected { peer } = self.state { Some(peer) } else { None }
     }
 
     pub const fn is_stalled(&self) -> bool {
@@ -82,23 +82,23 @@ impl Lane {
     /// Whether nothing will happen here until the next ring, at either end.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.queue.is_idle() && self.landing.is_empty() && !self.has_event()
+        self.queue.is_idle() && self.inbound.is_empty() && !self.has_event()
     }
 
-    pub fn connect(&mut self, peer: Handle) -> Result<(), Error> {
-        if self.state != State::Open {
+    pub fn connect(&mut self, peer: SlabKey) -> Result<(), Error> {
+        if self.state != LaneState::Open {
             return Err(Error::NotWaiting(self.id));
         }
-        self.state = State::Connected { peer };
+        self.state = LaneState::Connected { peer };
         Ok(())
     }
 
     /// Breaks the lane, which then takes nothing more from its peer.
     pub fn fail(&mut self, cause: Cause) {
-        if let State::Open | State::Connected { .. } = self.state {
-            self.state = State::Failing(cause);
+        if let LaneState::Open | LaneState::Connected { .. } = self.state {
+            self.state = LaneState::Failing(cause);
             self.queue.abandon();
-            self.landing.drop_late_packets();
+            self.inbound.drop_late_packets();
         }
     }
 
@@ -106,42 +106,42 @@ impl Lane {
         &mut self,
         work: &Work<'_, M>,
         fenced: bool,
-        fate: &mut Fate,
+        injector: &mut FaultInjector,
     ) -> Result<(), Refusal> {
         if !is_within(&self.profile, work, fenced) {
             return Err(Refusal::Fault);
         }
         let has_room = self.peer().is_some() && self.queue.has_room(work, self.profile.lane_depth);
-        if !has_room || fate.strikes(Mishap::RefusedPost) {
+        if !has_room || injector.injects(Mishap::RefusedPost) {
             return Err(Refusal::Full);
         }
         self.queue.push(work, fenced)?;
-        fate.counters.count_post(Kind::of(work), fenced);
+        injector.counters.count_post(Kind::of(work), fenced);
         Ok(())
     }
 
     #[inline]
     pub fn has_event(&self) -> bool {
         self.queue.reportable().is_some()
-            || !self.inbox.is_empty()
-            || matches!(self.state, State::Failing(_))
+            || !self.receive_queue.is_empty()
+            || matches!(self.state, LaneState::Failing(_))
     }
 
     /// The next event. A failure comes after all that happened before it.
     #[inline]
-    pub fn event(&mut self, fate: &mut Fate) -> Option<Event> {
-        if self.stalled || !self.has_event() || fate.strikes(Mishap::DelayedEvent) {
+    pub fn event(&mut self, injector: &mut FaultInjector) -> Option<Event> {
+        if self.stalled || !self.has_event() || injector.injects(Mishap::DelayedEvent) {
             return None;
         }
         let lane = self.id;
-        let message = (!self.inbox.is_empty()).then_some(Event::Message { lane });
+        let message = (!self.receive_queue.is_empty()).then_some(Event::Message { lane });
         let event = match message {
             Some(_) if self.message_is_next => message,
-            _ => self.queue.report(lane, fate).or(message),
+            _ => self.queue.report(lane, injector).or(message),
         };
         self.message_is_next = event != message;
-        if let (None, State::Failing(cause)) = (event, self.state) {
-            self.state = State::Failed;
+        if let (None, LaneState::Failing(cause)) = (event, self.state) {
+            self.state = LaneState::Failed;
             return Some(Event::Failed {
                 lane,
                 finished: self.queue.clear(),
@@ -154,9 +154,10 @@ impl Lane {
 
     /// Lands one write that was held back.
     pub fn land<M: Memory, const N: usize>(&mut self, position: usize, regions: &Regions<M, N>) {
-        let write = self.landing.release(position);
+        let write = self.inbound.release(position);
         if self.store(&write.bytes, write.to, regions).is_none() {
-            // It may have been acknowledged, so no later probe may succeed.
+            // The write may have been acknowledged, so the lane breaks before a later probe can
+            // succeed.
             self.fail(Cause::Device);
         }
     }
@@ -164,14 +165,18 @@ impl Lane {
     /// Lands every write that was held back.
     #[inline]
     pub fn land_all<M: Memory, const N: usize>(&mut self, regions: &Regions<M, N>) {
-        while !self.landing.held().is_empty() {
+        while !self.inbound.held().is_empty() {
             self.land(0, regions);
         }
     }
 
-    /// Lands those on one route.
-    pub fn land_route<M: Memory, const N: usize>(&mut self, route: Route, regions: &Regions<M, N>) {
-        while let Some(at) = self.landing.held().iter().position(|write| write.route == route) {
+    /// Lands the held writes that take one path to memory.
+    pub fn land_path<M: Memory, const N: usize>(
+        &mut self,
+        path: MemoryPath,
+        regions: &Regions<M, N>,
+    ) {
+        while let Some(at) = self.inbound.held().iter().position(|write| write.path == path) {
             self.land(at, regions);
         }
     }
@@ -179,16 +184,18 @@ impl Lane {
     /// Takes in the oldest late packet. If it is refused, those behind it are out of sequence.
     pub fn arrive<M: Memory, const N: usize>(&mut self, regions: &Regions<M, N>) {
         self.land_all(regions);
-        let taken = self.landing.take_late_packet().and_then(|packet| match packet {
+        let taken = self.inbound.take_late_packet().and_then(|packet| match packet {
             LatePacket::Write { bytes, to } => self.store(&bytes, to, regions),
             LatePacket::Atomic { at, atomic } => {
                 let word = regions.remote(self.port, at, 8, Rights::ATOMIC)?;
                 word.memory.apply(word.offset, atomic).ok().map(drop)
             }
-            LatePacket::Message(frame) => self.inbox.has_room().then(|| self.inbox.push(frame)),
+            LatePacket::Message(frame) => {
+                self.receive_queue.has_room().then(|| self.receive_queue.push(frame))
+            }
         });
         if taken.is_none() {
-            self.landing.drop_late_packets();
+            self.inbound.drop_late_packets();
         }
     }
 

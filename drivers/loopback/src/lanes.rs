@@ -4,21 +4,21 @@ use heapless::{Deque, Vec};
 use tidewire_core::driver::LaneId;
 
 use crate::lane::Lane;
-use crate::slab::{Handle, Slab};
+use crate::slab::{Slab, SlabKey};
 use crate::{Error, PortId};
 
-struct Slot {
+struct LaneEntry {
     lane: Lane,
     /// Whether the lane is in the queue of active ones.
     active: bool,
 }
 
 pub(crate) struct Lanes<const CAPACITY: usize> {
-    slots: Slab<Slot, CAPACITY>,
+    slots: Slab<LaneEntry, CAPACITY>,
     /// Every lane by its port and number, sorted.
-    names: Vec<((PortId, u16), Handle), CAPACITY>,
+    names: Vec<((PortId, u16), SlabKey), CAPACITY>,
     /// Holds every lane that is not idle.
-    active: Deque<Handle, CAPACITY>,
+    active: Deque<SlabKey, CAPACITY>,
 }
 
 impl<const CAPACITY: usize> Lanes<CAPACITY> {
@@ -26,15 +26,15 @@ impl<const CAPACITY: usize> Lanes<CAPACITY> {
         Self { slots: Slab::new(), names: Vec::new(), active: Deque::new() }
     }
 
-    pub fn insert(&mut self, lane: Lane) -> Result<Handle, Error> {
+    pub fn insert(&mut self, lane: Lane) -> Result<SlabKey, Error> {
         let (port, id) = (lane.port(), lane.id());
         let Err(place) = self.search(port, id) else { return Err(Error::AlreadyOpen(id)) };
-        let handle = self.slots.insert("lanes", Slot { lane, active: false })?;
+        let handle = self.slots.insert("lanes", LaneEntry { lane, active: false })?;
         self.names.insert(place, ((port, id.0), handle)).expect("each slot has room for a name");
         Ok(handle)
     }
 
-    pub fn remove(&mut self, handle: Handle) {
+    pub fn remove(&mut self, handle: SlabKey) {
         self.slots.remove(handle);
         self.names.retain(|&(_, named)| named != handle);
         self.active.retain(|&active| active != handle);
@@ -46,17 +46,17 @@ impl<const CAPACITY: usize> Lanes<CAPACITY> {
         self.active.clear();
     }
 
-    pub fn find(&self, port: PortId, id: LaneId) -> Option<Handle> {
+    pub fn find(&self, port: PortId, id: LaneId) -> Option<SlabKey> {
         self.search(port, id).ok().map(|place| self.names[place].1)
     }
 
     /// A port's lane with the `rank`th lowest number, from 0.
-    pub fn of_port(&self, port: PortId, rank: usize) -> Option<Handle> {
+    pub fn of_port(&self, port: PortId, rank: usize) -> Option<SlabKey> {
         let (Ok(first) | Err(first)) = self.search(port, LaneId(0));
         self.names.get(first + rank).filter(|((owner, _), _)| *owner == port).map(|name| name.1)
     }
 
-    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut Lane> {
+    pub fn get_mut(&mut self, handle: SlabKey) -> Option<&mut Lane> {
         self.slots.get_mut(handle).map(|slot| &mut slot.lane)
     }
 
@@ -64,14 +64,14 @@ impl<const CAPACITY: usize> Lanes<CAPACITY> {
     /// whichever of the two is not idle.
     pub fn with_pair<R>(
         &mut self,
-        handle: Handle,
+        handle: SlabKey,
         act: impl FnOnce((&mut Lane, Option<&mut Lane>)) -> R,
     ) -> Option<R> {
         let peer_handle = self.slots.get(handle)?.lane.peer();
         let (slot, peer) = self.slots.pair_mut(handle, peer_handle)?;
         let mut peer = peer.filter(|peer| peer.lane.peer() == Some(handle));
         let result = act((&mut slot.lane, peer.as_mut().map(|peer| &mut peer.lane)));
-        let mut queue = |slot: &mut Slot, handle| {
+        let mut queue = |slot: &mut LaneEntry, handle| {
             if !slot.active && !slot.lane.is_idle() {
                 slot.active = true;
                 self.active.push_back(handle).expect("each slot has room in the queue");
@@ -89,13 +89,13 @@ impl<const CAPACITY: usize> Lanes<CAPACITY> {
     }
 
     /// The active lane that is `rank`th in line, from 0.
-    pub fn active(&self, rank: usize) -> Option<Handle> {
+    pub fn active(&self, rank: usize) -> Option<SlabKey> {
         self.active.get(rank).copied()
     }
 
     /// Takes the next lane out of the queue. It must be [used](Self::with_pair), which puts it back
     /// if need be.
-    pub fn next_active(&mut self) -> Option<Handle> {
+    pub fn next_active(&mut self) -> Option<SlabKey> {
         let handle = self.active.pop_front()?;
         self.slots.get_mut(handle)?.active = false;
         Some(handle)

@@ -54,25 +54,39 @@
 //! enumerates its answers explores all runs. With [`Pace::Manual`] nothing moves by itself: the
 //! caller lists the [`Network::steps`] that are possible and [takes](Network::take) one.
 //! [`Counters`] tell what was posted and which mishaps really happened.
+//!
+//! # Modules
+//!
+//! Each uses only those above it, apart from the ids of ports.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `profile`, `faults`, `chance`, `counters`, `step`, `error` | What the caller sets, and what it reads back |
+//! | `slab`, `address`, `regions` | Tables, lane addresses, and the checks of keys and ranges |
+//! | `unit`, `checked` | One unit of work, before and after those checks |
+//! | `queue`, `receive_queue`, `inbound` | A lane's own work, its messages, and the peer's work that has yet to land |
+//! | `lane`, `lanes` | One end of a connection, and the table of all |
+//! | `wire`, `pair` | Carrying work between two ends, and choosing the next step |
+//! | `network`, `port` | The public API, and the core's `Driver` |
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod address;
 mod chance;
+mod checked;
 mod counters;
-mod effect;
 mod error;
 mod faults;
-mod inbox;
-mod landing;
+mod inbound;
 mod lane;
 mod lanes;
-mod link;
 mod network;
+mod pair;
 mod port;
 mod profile;
 mod queue;
+mod receive_queue;
 mod regions;
 mod slab;
 mod step;

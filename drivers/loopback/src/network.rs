@@ -3,12 +3,12 @@
 use tidewire_core::driver::{Cause, Event, LaneAddress, LaneId, Work};
 use tidewire_core::memory::{Keys, Memory, Rights};
 
-use crate::chance::Fate;
+use crate::chance::FaultInjector;
 use crate::lane::Lane;
 use crate::lanes::Lanes;
-use crate::link::Link;
+use crate::pair::LanePair;
 use crate::regions::{Region, Regions};
-use crate::slab::{Handle, Slab};
+use crate::slab::{Slab, SlabKey};
 use crate::wire::STEP_BYTES_MAX;
 use crate::{Chance, Counters, Error, Faults, Pace, PortId, Profile, Seeded, Step, address};
 
@@ -29,7 +29,7 @@ pub struct Network<M, const LANES: usize, const REGIONS: usize, C = Seeded> {
     lanes: Lanes<LANES>,
     regions: Regions<M, REGIONS>,
     pace: Pace,
-    fate: Fate<C>,
+    injector: FaultInjector<C>,
 }
 
 impl<M: Memory, const LANES: usize, const REGIONS: usize> Network<M, LANES, REGIONS> {
@@ -40,7 +40,7 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize> Network<M, LANES, REGI
 
     /// Starts the sequence of decisions anew.
     pub fn seed(&mut self, seed: u64) {
-        self.fate.chance = Seeded::new(seed);
+        self.injector.chance = Seeded::new(seed);
     }
 
     /// Makes the network as good as [new](Self::new), without moving one through the stack. Its
@@ -49,7 +49,7 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize> Network<M, LANES, REGI
         self.ports.clear();
         self.lanes.clear();
         self.regions.clear();
-        (self.pace, self.fate) = (Pace::Automatic, Fate::new(Seeded::new(0)));
+        (self.pace, self.injector) = (Pace::Automatic, FaultInjector::new(Seeded::new(0)));
     }
 }
 
@@ -67,7 +67,7 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
             lanes: Lanes::new(),
             regions: Regions::new(),
             pace: Pace::Automatic,
-            fate: Fate::new(chance),
+            injector: FaultInjector::new(chance),
         }
     }
 
@@ -85,27 +85,27 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
         relaxed: bool,
     ) -> Result<Keys, Error> {
         self.ports.get(port.0).ok_or(Error::NoSuchPort)?;
-        self.regions.insert(Region { port, memory, address, length, rights, relaxed, route: None })
+        self.regions.insert(Region { port, memory, address, length, rights, relaxed, path: None })
     }
 
     /// Makes a region the memory of a device, such as a GPU. Writes to it are relaxed, and one that is
     /// [held back](crate::Mishap::LateVisibility) is landed only by its lane's work on the same device.
     pub fn set_device(&mut self, port: PortId, keys: Keys, device: u32) {
         if let Some(region) = self.regions.get_mut(port, keys) {
-            region.route = Some(device);
+            region.path = Some(device);
         }
     }
 
     /// Lands the writes to a region that were held back, and returns its memory. Nothing touches
     /// that afterwards, and the next registration may get the same keys.
     pub fn deregister(&mut self, port: PortId, keys: Keys) -> Option<M> {
-        self.for_each_link(port, |mut link| link.land_writes_to(keys));
+        self.for_each_pair(port, |mut pair| pair.land_writes_to(keys));
         self.regions.remove(port, keys)
     }
 
     /// Changes the faults. With [`Faults::NONE`] all that they have delayed moves at its next turn.
     pub fn set_faults(&mut self, faults: Faults) {
-        self.fate.faults = faults;
+        self.injector.faults = faults;
     }
 
     /// Changes what moves the work.
@@ -115,17 +115,17 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
 
     /// The source of the decisions.
     pub fn chance(&mut self) -> &mut C {
-        &mut self.fate.chance
+        &mut self.injector.chance
     }
 
     /// What has happened so far.
     pub fn counters(&self) -> Counters {
-        self.fate.counters
+        self.injector.counters
     }
 
     /// Breaks a lane as a transport error would. Its peer finds out when it next sends.
     pub fn fail_lane(&mut self, port: PortId, lane: LaneId) {
-        self.with_named_link(port, lane, |mut link| link.fail(Cause::RetriesExceeded));
+        self.with_named_pair(port, lane, |mut pair| pair.fail(Cause::RetriesExceeded));
     }
 
     /// Takes a port down, which breaks its lanes and lets none be set up, or brings it up again.
@@ -133,21 +133,21 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
         let Some(state) = self.ports.get_mut(port.0) else { return };
         state.down = down;
         if down {
-            self.for_each_link(port, |mut link| link.fail(Cause::Device));
+            self.for_each_pair(port, |mut pair| pair.fail(Cause::Device));
         }
     }
 
     /// Stalls a lane, or releases it. A stalled lane takes posts, but nothing leaves it, reaches it
     /// or is reported on it.
     pub fn set_lane_stalled(&mut self, port: PortId, lane: LaneId, stalled: bool) {
-        self.with_named_link(port, lane, |mut link| link.lane().set_stalled(stalled));
+        self.with_named_pair(port, lane, |mut pair| pair.lane().set_stalled(stalled));
     }
 
     /// Stalls or releases all the lanes of a port, and those that it opens later.
     pub fn set_port_stalled(&mut self, port: PortId, stalled: bool) {
         let Some(state) = self.ports.get_mut(port.0) else { return };
         state.stalled = stalled;
-        self.for_each_link(port, |mut link| link.lane().set_stalled(stalled));
+        self.for_each_pair(port, |mut pair| pair.lane().set_stalled(stalled));
     }
 
     /// Has a port's lanes connect, and then be reset at both ends by any work of `bytes` or more, as a
@@ -155,7 +155,7 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
     pub fn set_port_resetting(&mut self, port: PortId, bytes: Option<u32>) {
         let Some(state) = self.ports.get_mut(port.0) else { return };
         state.resets_at_bytes = bytes;
-        self.for_each_link(port, |mut link| link.lane().resets_at_bytes = bytes);
+        self.for_each_pair(port, |mut pair| pair.lane().resets_at_bytes = bytes);
     }
 
     /// Gives each active lane a turn, as a poll does, but takes no event.
@@ -178,9 +178,9 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
     pub fn steps(&mut self, into: &mut impl Extend<Step>) {
         let mut rank = 0;
         while let Some(handle) = self.lanes.active(rank) {
-            self.with_link(handle, |mut link| {
-                let (port, lane) = (link.lane().port(), link.lane().id());
-                into.extend(link.actions().map(|action| Step { port, lane, action }));
+            self.with_pair(handle, |mut pair| {
+                let (port, lane) = (pair.lane().port(), pair.lane().id());
+                into.extend(pair.actions().map(|action| Step { port, lane, action }));
             });
             rank += 1;
         }
@@ -188,7 +188,7 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
 
     /// Takes a step if it is possible, and says whether it was.
     pub fn take(&mut self, step: Step) -> bool {
-        self.with_named_link(step.port, step.lane, |mut link| link.take(step.action)) == Some(true)
+        self.with_named_pair(step.port, step.lane, |mut pair| pair.take(step.action)) == Some(true)
     }
 
     pub(crate) fn attach(&mut self, profile: Profile) -> Result<PortId, Error> {
@@ -231,10 +231,14 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
         }
     }
 
-    /// A lane, for calls that give it nothing new to do.
-    pub(crate) fn lane(&mut self, port: PortId, lane: LaneId) -> Option<(&mut Lane, &mut Fate)> {
+    /// A lane, for calls that cannot make it active.
+    pub(crate) fn lane(
+        &mut self,
+        port: PortId,
+        lane: LaneId,
+    ) -> Option<(&mut Lane, &mut FaultInjector)> {
         let handle = self.lanes.find(port, lane)?;
-        Some((self.lanes.get_mut(handle)?, &mut self.fate))
+        Some((self.lanes.get_mut(handle)?, &mut self.injector))
     }
 
     pub(crate) fn do_at_once(
@@ -243,14 +247,14 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
         lane: LaneId,
         work: &Work<'_, M>,
     ) -> Option<u64> {
-        self.with_named_link(port, lane, |mut link| link.do_at_once(work))?
+        self.with_named_pair(port, lane, |mut pair| pair.do_at_once(work))?
     }
 
     pub(crate) fn ring(&mut self, port: PortId, lane: LaneId) {
         let pace = self.pace;
-        self.with_named_link(port, lane, |mut link| {
-            if link.ring() && pace == Pace::Automatic {
-                link.turn(&mut { STEP_BYTES_MAX });
+        self.with_named_pair(port, lane, |mut pair| {
+            if pair.ring() && pace == Pace::Automatic {
+                pair.turn(&mut { STEP_BYTES_MAX });
             }
         });
     }
@@ -261,11 +265,11 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
         let (pace, mut budget_bytes) = (self.pace, STEP_BYTES_MAX);
         for _ in 0..self.lanes.active_count() {
             let handle = self.lanes.next_active()?;
-            let event = self.with_link(handle, |mut link| {
+            let event = self.with_pair(handle, |mut pair| {
                 if pace == Pace::Automatic {
-                    link.turn(&mut budget_bytes);
+                    pair.turn(&mut budget_bytes);
                 }
-                link.event_for(polled?)
+                pair.event_for(polled?)
             })?;
             if event.is_some() || budget_bytes == 0 {
                 return event;
@@ -279,32 +283,33 @@ impl<M: Memory, const LANES: usize, const REGIONS: usize, C: Chance> Network<M, 
         if state.down { Err(Error::PortDown) } else { Ok(state) }
     }
 
-    fn free(&mut self, handle: Handle) {
-        self.with_link(handle, |mut link| link.stop());
+    fn free(&mut self, handle: SlabKey) {
+        self.with_pair(handle, |mut pair| pair.stop());
         self.lanes.remove(handle);
     }
 
-    fn with_link<R>(
+    fn with_pair<R>(
         &mut self,
-        handle: Handle,
-        act: impl FnOnce(Link<'_, M, REGIONS>) -> R,
+        handle: SlabKey,
+        act: impl FnOnce(LanePair<'_, M, REGIONS>) -> R,
     ) -> Option<R> {
-        self.lanes.with_pair(handle, |pair| act(Link::new(pair, &self.regions, &mut self.fate)))
+        self.lanes
+            .with_pair(handle, |ends| act(LanePair::new(ends, &self.regions, &mut self.injector)))
     }
 
-    fn with_named_link<R>(
+    fn with_named_pair<R>(
         &mut self,
         port: PortId,
         lane: LaneId,
-        act: impl FnOnce(Link<'_, M, REGIONS>) -> R,
+        act: impl FnOnce(LanePair<'_, M, REGIONS>) -> R,
     ) -> Option<R> {
-        self.with_link(self.lanes.find(port, lane)?, act)
+        self.with_pair(self.lanes.find(port, lane)?, act)
     }
 
-    fn for_each_link(&mut self, port: PortId, act: impl Fn(Link<'_, M, REGIONS>)) {
+    fn for_each_pair(&mut self, port: PortId, act: impl Fn(LanePair<'_, M, REGIONS>)) {
         let mut rank = 0;
         while let Some(handle) = self.lanes.of_port(port, rank) {
-            self.with_link(handle, &act);
+            self.with_pair(handle, &act);
             rank += 1;
         }
     }

@@ -9,7 +9,7 @@ use tidewire_core::driver::{
 };
 use tidewire_core::memory::Memory;
 
-use crate::slab::Handle;
+use crate::slab::SlabKey;
 use crate::{Chance, Error, Network, Profile};
 
 /// A way for several ports to reach one [`Network`].
@@ -52,7 +52,7 @@ impl<N, Pointer: Deref<Target = RefCell<N>>> Share for Pointer {
 
 /// Names a port to its network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PortId(pub(crate) Handle);
+pub struct PortId(pub(crate) SlabKey);
 
 /// One rail. Dropping it closes its lanes and deregisters its regions.
 ///
@@ -61,7 +61,8 @@ pub struct Port<S: Share> {
     share: S,
     id: PortId,
     profile: Profile,
-    /// `Drop` cannot have the bounds that naming the network's method takes.
+    /// The network's `detach`, kept as a pointer because `Drop` cannot have the bounds that naming
+    /// it takes.
     detach: fn(&mut S::Network, PortId),
 }
 
@@ -84,7 +85,7 @@ impl<S: Share> Port<S> {
         self.id
     }
 
-    /// The way to its network.
+    /// The [`Share`] through which the port reaches its network.
     pub fn share(&self) -> &S {
         &self.share
     }
@@ -121,19 +122,26 @@ where
 
     fn message(&mut self, lane: LaneId) -> Message {
         self.share.with(|network| {
-            network.lane(self.id, lane).map(|(lane, _)| lane.inbox.message()).unwrap_or_default()
+            network
+                .lane(self.id, lane)
+                .map(|(lane, _)| lane.receive_queue.message())
+                .unwrap_or_default()
         })
     }
 
     fn receive(&mut self, lane: LaneId, destination: Destination<'_, M>) -> Received {
         self.share.with(|network| match network.lane(self.id, lane) {
-            Some((lane, fate)) => lane.inbox.receive(destination, fate),
+            Some((lane, injector)) => lane.receive_queue.receive(destination, injector),
             None => Received::Fault,
         })
     }
 
     fn arm(&mut self) -> bool {
         false
+    }
+
+    fn release_payloads(&mut self, _: LaneId, _: &M) -> bool {
+        true
     }
 }
 
@@ -158,8 +166,8 @@ where
             {
                 return Ok(Posted::Finished(value));
             }
-            let (lane, fate) = network.lane(port.id, lane).ok_or(Refusal::Full)?;
-            lane.post(&work, mode.contains(Mode::FENCED), fate).map(|()| Posted::Pending)
+            let (lane, injector) = network.lane(port.id, lane).ok_or(Refusal::Full)?;
+            lane.post(&work, mode.contains(Mode::FENCED), injector).map(|()| Posted::Pending)
         })
     }
 

@@ -18,6 +18,7 @@ pub struct Profile {
     /// The longest write or read.
     pub transfer_bytes_max: u32,
     /// The unread messages that a lane holds, from 8 to [`RECEIVE_DEPTH_MAX`](Self::RECEIVE_DEPTH_MAX).
+    /// A rail with native transfers may also have 0, and take no messages.
     pub receive_depth: u16,
     /// The unreported work that a lane holds, from 1 to [`LANE_DEPTH_MAX`](Self::LANE_DEPTH_MAX).
     /// At most 8 of those units are messages that have yet to reach the peer.
@@ -96,7 +97,9 @@ impl Profile {
             max => Err(Error::Profile { field, value, min, max }),
         };
         within("inline_bytes_max", self.inline_bytes_max, 0, Self::INLINE_BYTES_MAX)?;
-        within("receive_depth", self.receive_depth.into(), 8, Self::RECEIVE_DEPTH_MAX)?;
+        if self.receive_depth > 0 || !self.native.contains(Native::TRANSFERS) {
+            within("receive_depth", self.receive_depth.into(), 8, Self::RECEIVE_DEPTH_MAX)?;
+        }
         within("lane_depth", self.lane_depth.into(), 1, Self::LANE_DEPTH_MAX)
     }
 }

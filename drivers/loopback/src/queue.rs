@@ -4,16 +4,16 @@ use heapless::Deque;
 use tidewire_core::driver::{Event, LaneId, Refusal, Work, frame};
 use tidewire_core::memory::Memory;
 
-use crate::chance::Fate;
-use crate::unit::{Frame, Job, zeros};
+use crate::chance::FaultInjector;
+use crate::unit::{Frame, StoredWork, zeros};
 use crate::{Mishap, Profile};
 
-const OUTBOX_FRAMES: usize = 8;
+const FRAMES_MAX: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
+enum UnitState {
     Waiting,
-    /// Still waiting, while later work has taken effect.
+    /// The unit is still waiting, while later work has taken effect.
     Passed,
     Executed {
         value: u64,
@@ -21,42 +21,42 @@ enum Progress {
 }
 
 struct Unit {
-    job: Job,
+    stored: StoredWork,
     fenced: bool,
-    /// Whether it must end an event.
+    /// Whether an event must end with this unit.
     signalled: bool,
-    progress: Progress,
+    progress: UnitState,
 }
 
 /// Units in the order of posting: those acknowledged, then those in flight, then those not rung.
-pub(crate) struct Queue {
+pub(crate) struct WorkQueue {
     units: Deque<Unit, { Profile::LANE_DEPTH_MAX }>,
     acknowledged: usize,
     rung: usize,
     /// The frames of the messages that are waiting.
-    outbox: Deque<Frame, OUTBOX_FRAMES>,
+    frames: Deque<Frame, FRAMES_MAX>,
 }
 
-impl Queue {
+impl WorkQueue {
     pub const fn new() -> Self {
-        Self { units: Deque::new(), acknowledged: 0, rung: 0, outbox: Deque::new() }
+        Self { units: Deque::new(), acknowledged: 0, rung: 0, frames: Deque::new() }
     }
 
     pub fn has_room<M>(&self, work: &Work<'_, M>, depth: u16) -> bool {
         self.units.len() < depth.into()
-            && !(matches!(work, Work::Send { .. }) && self.outbox.is_full())
+            && !(matches!(work, Work::Send { .. }) && self.frames.is_full())
     }
 
     /// Adds work for which there [is room](Self::has_room).
     pub fn push<M: Memory>(&mut self, work: &Work<'_, M>, fenced: bool) -> Result<(), Refusal> {
-        let job = Job::new(work)?;
+        let stored = StoredWork::new(work)?;
         if let Work::Send { header, payload } = work {
             let mut frame: Frame = zeros(frame::length(header, payload)).ok_or(Refusal::Fault)?;
             frame::write(&mut frame, header, payload)?;
-            self.outbox.push_back(frame).map_err(|_| Refusal::Full)?;
+            self.frames.push_back(frame).map_err(|_| Refusal::Full)?;
         }
-        let signalled = matches!(job, Job::Atomic { .. });
-        let unit = Unit { job, fenced, signalled, progress: Progress::Waiting };
+        let signalled = matches!(stored, StoredWork::Atomic { .. });
+        let unit = Unit { stored, fenced, signalled, progress: UnitState::Waiting };
         self.units.push_back(unit).map_err(|_| Refusal::Full)
     }
 
@@ -75,7 +75,7 @@ impl Queue {
         self.units.is_empty()
     }
 
-    /// Whether all that was rung has been.
+    /// Whether all work that was rung has been reported.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.rung == 0
@@ -93,17 +93,17 @@ impl Queue {
     }
 
     #[inline]
-    pub fn job(&self, position: usize) -> &Job {
-        &self.unit(position).job
+    pub fn stored(&self, position: usize) -> &StoredWork {
+        &self.unit(position).stored
     }
 
     /// The bytes that a waiting unit has yet to move. A message is the oldest of those that wait.
     pub fn length(&self, position: usize) -> u32 {
-        match self.job(position) {
-            Job::Write { from: span, .. } | Job::Read { to: span, .. } => span.length,
-            Job::WriteInline { bytes, .. } => bytes.len() as u32,
-            Job::Send => self.outbox.front().map_or(0, |frame| frame.len() as u32),
-            Job::Atomic { .. } | Job::Probe | Job::DeviceProbe(_) => 8,
+        match self.stored(position) {
+            StoredWork::Write { from: span, .. } | StoredWork::Read { to: span, .. } => span.length,
+            StoredWork::WriteInline { bytes, .. } => bytes.len() as u32,
+            StoredWork::Send => self.frames.front().map_or(0, |frame| frame.len() as u32),
+            StoredWork::Atomic { .. } | StoredWork::Probe | StoredWork::DeviceProbe(_) => 8,
         }
     }
 
@@ -115,17 +115,18 @@ impl Queue {
     #[inline]
     pub fn is_fenced_off(&self, position: usize) -> bool {
         self.unit(position).fenced
-            && (self.acknowledged..position).any(|earlier| self.job(earlier).awaits_reply())
+            && (self.acknowledged..position).any(|earlier| self.stored(earlier).awaits_reply())
     }
 
     /// Whether the unit is the oldest that waits, and no later one has taken effect.
     pub fn is_in_turn(&self, position: usize) -> bool {
-        self.waiting().next() == Some(position) && self.unit(position).progress == Progress::Waiting
+        self.waiting().next() == Some(position)
+            && self.unit(position).progress == UnitState::Waiting
     }
 
     /// The frame of the oldest message that waits.
     pub fn take_frame(&mut self) -> Frame {
-        self.outbox.pop_front().unwrap_or_default()
+        self.frames.pop_front().unwrap_or_default()
     }
 
     /// Notes that a unit has taken effect, or `length` more bytes of it if it is a transfer.
@@ -133,12 +134,12 @@ impl Queue {
     pub fn note_effect(&mut self, position: usize, length: u32, value: u64) {
         for earlier in self.acknowledged..position {
             if !self.is_executed(earlier) {
-                self.unit_mut(earlier).progress = Progress::Passed;
+                self.unit_mut(earlier).progress = UnitState::Passed;
             }
         }
         let unit = self.unit_mut(position);
-        if unit.job.advance(length) {
-            unit.progress = Progress::Executed { value };
+        if unit.stored.advance(length) {
+            unit.progress = UnitState::Executed { value };
         }
     }
 
@@ -147,7 +148,7 @@ impl Queue {
         self.has_work_in_flight() && self.is_executed(self.acknowledged)
     }
 
-    /// Acknowledges the next unit, which [is possible](Self::can_acknowledge).
+    /// Acknowledges the next unit, which must [be possible](Self::can_acknowledge).
     #[inline]
     pub fn acknowledge(&mut self) {
         self.acknowledged += 1;
@@ -157,7 +158,7 @@ impl Queue {
     pub fn abandon(&mut self) {
         self.units.truncate(self.acknowledged);
         self.rung = self.acknowledged;
-        self.outbox.clear();
+        self.frames.clear();
     }
 
     /// How many units the next event may count, once one is due.
@@ -168,9 +169,9 @@ impl Queue {
 
     /// Reports the oldest units, if an event is due.
     #[inline]
-    pub fn report(&mut self, lane: LaneId, fate: &mut Fate) -> Option<Event> {
-        let count = fate.cut(Mishap::SplitEvent, self.reportable()? as u32) as u16;
-        let Progress::Executed { value } = self.unit(usize::from(count) - 1).progress else {
+    pub fn report(&mut self, lane: LaneId, injector: &mut FaultInjector) -> Option<Event> {
+        let count = injector.shorten(Mishap::SplitEvent, self.reportable()? as u32) as u16;
+        let UnitState::Executed { value } = self.unit(usize::from(count) - 1).progress else {
             unreachable!("acknowledged work has taken effect");
         };
         for _ in 0..count {
@@ -178,7 +179,7 @@ impl Queue {
         }
         self.acknowledged -= usize::from(count);
         self.rung -= usize::from(count);
-        fate.counters.count_event(count);
+        injector.counters.count_event(count);
         Some(Event::Finished { lane, count, value })
     }
 
@@ -191,7 +192,7 @@ impl Queue {
 
     #[inline]
     fn is_executed(&self, position: usize) -> bool {
-        matches!(self.unit(position).progress, Progress::Executed { .. })
+        matches!(self.unit(position).progress, UnitState::Executed { .. })
     }
 
     #[inline]

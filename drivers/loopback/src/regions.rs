@@ -3,17 +3,18 @@
 use tidewire_core::driver::{Span, Target};
 use tidewire_core::memory::{Keys, Rights};
 
-use crate::slab::{Handle, Slab};
+use crate::slab::{Slab, SlabKey};
 use crate::{Error, PortId};
 
-/// Tells a remote key from a local one, so that mixing the two up fails.
-const REMOTE_KEY: u32 = 1 << 31;
-/// Keeps a key from being 0. The rest is its slot, so a freed key comes again at once, as on a NIC.
-const ANY_KEY: u32 = 1 << 16;
+/// The bit that tells an rkey from an lkey, so that mixing the two up fails.
+const RKEY_BIT: u32 = 1 << 31;
+/// The bit that keeps a key from being 0. The rest of a key is its slot, so a freed key comes again
+/// at once, as on a NIC.
+const NONZERO_BIT: u32 = 1 << 16;
 
-/// The way from a port to some memory: the number of a device, or `None` for the host's. Work pushes
-/// only the writes on its own.
-pub(crate) type Route = Option<u32>;
+/// The path from a port to some memory: the number of a device, or `None` for the host's. Work
+/// pushes only the earlier writes on its own path.
+pub(crate) type MemoryPath = Option<u32>;
 
 pub(crate) struct Region<M> {
     pub port: PortId,
@@ -22,15 +23,15 @@ pub(crate) struct Region<M> {
     pub length: u64,
     pub rights: Rights,
     pub relaxed: bool,
-    pub route: Route,
+    pub path: MemoryPath,
 }
 
 /// A range that has passed the checks.
-pub(crate) struct Place<'a, M> {
+pub(crate) struct CheckedRange<'a, M> {
     pub memory: &'a M,
     pub offset: u64,
     pub relaxed: bool,
-    pub route: Route,
+    pub path: MemoryPath,
 }
 
 pub(crate) struct Regions<M, const CAPACITY: usize>(Slab<Region<M>, CAPACITY>);
@@ -41,8 +42,8 @@ impl<M, const CAPACITY: usize> Regions<M, CAPACITY> {
     }
 
     pub fn insert(&mut self, region: Region<M>) -> Result<Keys, Error> {
-        let local = local_key(self.0.insert("regions", region)?);
-        Ok(Keys { local, remote: local | REMOTE_KEY })
+        let local = lkey_of(self.0.insert("regions", region)?);
+        Ok(Keys { local, remote: local | RKEY_BIT })
     }
 
     pub fn remove(&mut self, port: PortId, keys: Keys) -> Option<M> {
@@ -64,7 +65,7 @@ impl<M, const CAPACITY: usize> Regions<M, CAPACITY> {
     }
 
     /// Checks a range that `port` names in its own work.
-    pub fn local(&self, port: PortId, span: Span) -> Option<Place<'_, M>> {
+    pub fn local(&self, port: PortId, span: Span) -> Option<CheckedRange<'_, M>> {
         self.find(port, span.key)?.1.place(span.address, span.length)
     }
 
@@ -75,26 +76,26 @@ impl<M, const CAPACITY: usize> Regions<M, CAPACITY> {
         target: Target,
         length: u32,
         right: Rights,
-    ) -> Option<Place<'_, M>> {
-        let (_, region) = self.find(port, target.key ^ REMOTE_KEY)?;
+    ) -> Option<CheckedRange<'_, M>> {
+        let (_, region) = self.find(port, target.key ^ RKEY_BIT)?;
         region.place(target.address, length).filter(|_| region.rights.contains(right))
     }
 
-    fn find(&self, port: PortId, key: u32) -> Option<(Handle, &Region<M>)> {
-        self.0.at(key as u16).filter(|&(at, region)| local_key(at) == key && region.port == port)
+    fn find(&self, port: PortId, key: u32) -> Option<(SlabKey, &Region<M>)> {
+        self.0.at(key as u16).filter(|&(at, region)| lkey_of(at) == key && region.port == port)
     }
 }
 
 impl<M> Region<M> {
-    fn place(&self, address: u64, length: u32) -> Option<Place<'_, M>> {
+    fn place(&self, address: u64, length: u32) -> Option<CheckedRange<'_, M>> {
         let offset = address.checked_sub(self.address)?;
         let fits = offset.checked_add(length.into())? <= self.length;
-        let (relaxed, route) = (self.relaxed || self.route.is_some(), self.route);
-        fits.then_some(Place { memory: &self.memory, offset, relaxed, route })
+        let (relaxed, path) = (self.relaxed || self.path.is_some(), self.path);
+        fits.then_some(CheckedRange { memory: &self.memory, offset, relaxed, path })
     }
 }
 
 #[inline]
-fn local_key(handle: Handle) -> u32 {
-    ANY_KEY | u32::from(handle.index)
+fn lkey_of(handle: SlabKey) -> u32 {
+    NONZERO_BIT | u32::from(handle.index)
 }

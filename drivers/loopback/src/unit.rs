@@ -18,7 +18,7 @@ pub(crate) fn zeros<const CAPACITY: usize>(length: usize) -> Option<heapless::Ve
 /// What is left to do of some [`Work`].
 #[expect(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 #[derive(Clone)]
-pub(crate) enum Job {
+pub(crate) enum StoredWork {
     Write {
         from: Span,
         to: Target,
@@ -37,11 +37,11 @@ pub(crate) enum Job {
     },
     Probe,
     DeviceProbe(DeviceByte),
-    /// Its frame is in the lane's outbox.
+    /// A message, whose frame the lane's queue keeps.
     Send,
 }
 
-impl Job {
+impl StoredWork {
     /// Copies what `work` borrows, except for a message.
     pub fn new<M: Memory>(work: &Work<'_, M>) -> Result<Self, Refusal> {
         Ok(match *work {
@@ -72,7 +72,7 @@ impl Job {
         span.length == 0
     }
 
-    /// Whether the fence bit waits for it.
+    /// Whether later work with the fence bit waits for this work.
     pub const fn awaits_reply(&self) -> bool {
         matches!(self, Self::Read { .. } | Self::Atomic { .. } | Self::Probe | Self::DeviceProbe(_))
     }
@@ -101,12 +101,12 @@ pub(crate) fn is_within<M: Memory>(profile: &Profile, work: &Work<'_, M>, fenced
 
 /// All that matters about work for its order.
 #[derive(Clone, Copy)]
-pub(crate) enum Class {
+pub(crate) enum OrderClass {
     Write {
         relaxed: bool,
     },
     Message,
-    /// It is relaxed if the local region is.
+    /// A read, which is relaxed if its local region is.
     Read {
         relaxed: bool,
     },
@@ -114,11 +114,11 @@ pub(crate) enum Class {
     Atomic,
 }
 
-impl Class {
-    /// The mishap by which this may take effect before `earlier`, if it may. The fence bit is the
-    /// queue's concern.
+impl OrderClass {
+    /// The mishap by which this work may take effect before `earlier`, if it may. The queue deals
+    /// with the fence bit.
     pub fn passing(self, earlier: Self, ordered: Ordered) -> Option<Mishap> {
-        use Class::*;
+        use OrderClass::*;
         let unless = |order, mishap| (!ordered.contains(order)).then_some(mishap);
         match (earlier, self) {
             (_, Probe) | (Message, Message) => None,

@@ -3,12 +3,12 @@
 use tidewire_core::driver::Cause;
 use tidewire_core::memory::{Fault, Memory};
 
-use crate::chance::Fate;
-use crate::effect::{Effect, Source};
-use crate::landing::{HeldWrite, LatePacket};
+use crate::chance::FaultInjector;
+use crate::checked::{CheckedWork, WriteSource};
+use crate::inbound::{HeldWrite, LatePacket};
 use crate::lane::Lane;
 use crate::regions::Regions;
-use crate::unit::{Class, Job};
+use crate::unit::{OrderClass, StoredWork};
 use crate::{Mishap, Profile};
 
 /// The most that one step moves. A call takes no further step once it has moved this much.
@@ -20,7 +20,7 @@ pub(crate) struct Wire<'a, M, const REGIONS: usize> {
     lane: &'a mut Lane,
     peer: &'a mut Lane,
     regions: &'a Regions<M, REGIONS>,
-    fate: &'a mut Fate,
+    injector: &'a mut FaultInjector,
 }
 
 impl<'a, M: Memory, const REGIONS: usize> Wire<'a, M, REGIONS> {
@@ -28,69 +28,70 @@ impl<'a, M: Memory, const REGIONS: usize> Wire<'a, M, REGIONS> {
         lane: &'a mut Lane,
         peer: &'a mut Lane,
         regions: &'a Regions<M, REGIONS>,
-        fate: &'a mut Fate,
+        injector: &'a mut FaultInjector,
     ) -> Self {
-        Self { lane, peer, regions, fate }
+        Self { lane, peer, regions, injector }
     }
 
     /// Carries out a unit at the peer. Returns the bytes moved, and an atomic's value.
     pub fn carry(self, position: usize) -> Result<(u32, u64), Cause> {
-        let Self { lane, peer, regions, fate } = self;
-        let job = lane.queue.job(position).clone();
-        let effect = Effect::of(&job, (lane.port(), peer.port()), regions)?;
-        let length = match effect {
-            Effect::Write { from: Source::Inline(_), length, .. } => length,
-            Effect::Write { length, .. } | Effect::Read { length, .. } => {
-                fate.cut(Mishap::SplitTransfer, length.min(STEP_BYTES_MAX))
+        let Self { lane, peer, regions, injector } = self;
+        let stored = lane.queue.stored(position).clone();
+        let checked = CheckedWork::of(&stored, (lane.port(), peer.port()), regions)?;
+        let length = match checked {
+            CheckedWork::Write { from: WriteSource::Inline(_), length, .. } => length,
+            CheckedWork::Write { length, .. } | CheckedWork::Read { length, .. } => {
+                injector.shorten(Mishap::SplitTransfer, length.min(STEP_BYTES_MAX))
             }
             _ => 0,
         };
 
-        let value = deliver(&effect, length, [lane, peer], regions, fate)?;
-        if let Effect::Message = effect {
-            peer.inbox.push(lane.queue.take_frame());
+        let value = deliver(&checked, length, [lane, peer], regions, injector)?;
+        if let CheckedWork::Message = checked {
+            peer.receive_queue.push(lane.queue.take_frame());
         }
         Ok((length, value))
     }
 
     /// Carries out native work that is in no queue, in one step. Returns an atomic's value, or 0.
-    pub fn carry_whole(self, job: &Job) -> Option<u64> {
-        let Self { lane, peer, regions, fate } = self;
-        let effect = Effect::of(job, (lane.port(), peer.port()), regions).ok()?;
-        let length = match effect {
-            Effect::Write { length, .. } | Effect::Read { length, .. } => length,
-            Effect::Atomic { .. } | Effect::DeviceProbe(_) | Effect::Empty(_) => 0,
-            Effect::Message => return None,
+    pub fn carry_whole(self, stored: &StoredWork) -> Option<u64> {
+        let Self { lane, peer, regions, injector } = self;
+        let checked = CheckedWork::of(stored, (lane.port(), peer.port()), regions).ok()?;
+        let length = match checked {
+            CheckedWork::Write { length, .. } | CheckedWork::Read { length, .. } => length,
+            CheckedWork::Atomic { .. } | CheckedWork::DeviceProbe(_) | CheckedWork::Empty(_) => 0,
+            CheckedWork::Message => return None,
         };
-        deliver(&effect, length, [lane, peer], regions, fate).ok()
+        deliver(&checked, length, [lane, peer], regions, injector).ok()
     }
 
     /// Puts some of the waiting work on the wire, in order, from where it may arrive at any time.
     pub fn send_late_packets(self) {
-        let Self { lane, peer, regions, fate } = self;
+        let Self { lane, peer, regions, injector } = self;
         let waiting: heapless::Vec<_, { Profile::LANE_DEPTH_MAX }> = lane.queue.waiting().collect();
         for position in waiting {
-            let effect = Effect::of(lane.queue.job(position), (lane.port(), peer.port()), regions);
-            let may_leave = !lane.queue.is_fenced_off(position) && peer.landing.can_expect();
-            let (packet, is_whole) = match effect {
-                Ok(Effect::Read { .. } | Effect::DeviceProbe(_) | Effect::Empty(_))
-                    if may_leave =>
-                {
+            let checked =
+                CheckedWork::of(lane.queue.stored(position), (lane.port(), peer.port()), regions);
+            let may_leave = !lane.queue.is_fenced_off(position) && peer.inbound.can_expect();
+            let (packet, is_whole) = match checked {
+                Ok(
+                    CheckedWork::Read { .. } | CheckedWork::DeviceProbe(_) | CheckedWork::Empty(_),
+                ) if may_leave => {
                     continue;
                 }
-                _ if !may_leave || !fate.wants(Mishap::LatePacket) => return,
-                Ok(Effect::Write { from, target: to, length, .. }) => {
+                _ if !may_leave || !injector.would_inject(Mishap::LatePacket) => return,
+                Ok(CheckedWork::Write { from, target: to, length, .. }) => {
                     let Ok(bytes) = from.fetch(length.min(PACKET_BYTES_MAX)) else { return };
                     (LatePacket::Write { bytes, to }, length <= PACKET_BYTES_MAX)
                 }
-                Ok(Effect::Atomic { target: at, atomic, .. }) => {
+                Ok(CheckedWork::Atomic { target: at, atomic, .. }) => {
                     (LatePacket::Atomic { at, atomic }, true)
                 }
-                Ok(Effect::Message) => (LatePacket::Message(lane.queue.take_frame()), true),
+                Ok(CheckedWork::Message) => (LatePacket::Message(lane.queue.take_frame()), true),
                 _ => return,
             };
-            fate.counters.count_mishap(Mishap::LatePacket);
-            peer.landing.expect(packet);
+            injector.counters.count_mishap(Mishap::LatePacket);
+            peer.inbound.expect(packet);
             if !is_whole {
                 return;
             }
@@ -98,52 +99,57 @@ impl<'a, M: Memory, const REGIONS: usize> Wire<'a, M, REGIONS> {
     }
 }
 
-/// Has the first `length` bytes of `effect` reach their memory, or be held back before it.
+/// Moves the first `length` bytes of the work to their memory, or holds them back on the way.
 fn deliver<M: Memory, const REGIONS: usize>(
-    effect: &Effect<'_, M>,
+    checked: &CheckedWork<'_, M>,
     length: u32,
     [lane, peer]: [&mut Lane; 2],
     regions: &Regions<M, REGIONS>,
-    fate: &mut Fate,
+    injector: &mut FaultInjector,
 ) -> Result<u64, Cause> {
-    let (class, [near, route]) = (effect.class(), effect.routes());
+    let (class, [near, path]) = (checked.class(), checked.paths());
     let ordered = lane.profile().ordered_when_fenced();
     if near.is_some() {
-        lane.land_route(near, regions);
+        lane.land_path(near, regions);
     }
-    let is_held = |end: &Lane, fate: &mut Fate| {
-        length <= PACKET_BYTES_MAX && end.landing.can_hold() && fate.strikes(Mishap::LateVisibility)
+    let is_held = |end: &Lane, injector: &mut FaultInjector| {
+        length <= PACKET_BYTES_MAX
+            && end.inbound.can_hold()
+            && injector.injects(Mishap::LateVisibility)
     };
-    if let Effect::Write { ref from, target: to, .. } = *effect
-        && is_held(peer, fate)
+    if let CheckedWork::Write { ref from, target: to, .. } = *checked
+        && is_held(peer, injector)
     {
         let bytes = from.fetch(length).map_err(|Fault| Cause::LocalAccess)?;
-        peer.landing.hold(HeldWrite { bytes, to, route, class, ordered });
+        peer.inbound.hold(HeldWrite { bytes, to, path, class, ordered });
         return Ok(0);
     }
-    let pushes = !matches!(effect, Effect::Empty(Class::Write { .. }));
-    if pushes && !peer.landing.held().is_empty() {
+    let pushes = !matches!(checked, CheckedWork::Empty(OrderClass::Write { .. }));
+    if pushes && !peer.inbound.held().is_empty() {
         let passes = |held: &HeldWrite| class.passing(held.class, ordered).is_some();
         let may_pass =
-            matches!(class, Class::Write { .. }) && peer.landing.held().iter().all(passes);
-        if !(may_pass && fate.strikes(Mishap::Reordering)) {
-            peer.land_route(route, regions);
+            matches!(class, OrderClass::Write { .. }) && peer.inbound.held().iter().all(passes);
+        if !(may_pass && injector.injects(Mishap::Reordering)) {
+            peer.land_path(path, regions);
             peer.peer().ok_or(Cause::RetriesExceeded)?;
         }
     }
 
-    let value = match effect {
-        // Its event goes to the host's memory, and so does not push it.
-        Effect::Read { from, to, target, .. } if to.route.is_some() && is_held(lane, fate) => {
-            let (class, to, route) = (Class::Write { relaxed: true }, *target, to.route);
-            let hold = |bytes| lane.landing.hold(HeldWrite { bytes, to, route, class, ordered });
+    let value = match checked {
+        // A read's event goes to the host's memory, so it does not push a response that is on its
+        // way to a device's.
+        CheckedWork::Read { from, to, target, .. }
+            if to.path.is_some() && is_held(lane, injector) =>
+        {
+            let (class, to, path) = (OrderClass::Write { relaxed: true }, *target, to.path);
+            let hold = |bytes| lane.inbound.hold(HeldWrite { bytes, to, path, class, ordered });
             from.fetch(length).map(hold).map(|()| 0)
         }
-        Effect::Write { from, to, .. } | Effect::Read { from, to, .. } => {
+        CheckedWork::Write { from, to, .. } | CheckedWork::Read { from, to, .. } => {
             from.copy_to(to, length).map(|()| 0)
         }
-        Effect::Atomic { word, atomic, .. } => word.memory.apply(word.offset, *atomic),
-        Effect::Message | Effect::DeviceProbe(_) | Effect::Empty(_) => Ok(0),
+        CheckedWork::Atomic { word, atomic, .. } => word.memory.apply(word.offset, *atomic),
+        CheckedWork::Message | CheckedWork::DeviceProbe(_) | CheckedWork::Empty(_) => Ok(0),
     };
     value.map_err(|Fault| Cause::RemoteOperation)
 }

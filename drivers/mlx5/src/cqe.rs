@@ -1,4 +1,4 @@
-//! The format of completion queue entries. Every field is big-endian.
+//! The format of completion queue entries (CQEs). Every field is big-endian.
 //!
 //! | Bytes | Field |
 //! | --- | --- |
@@ -9,10 +9,10 @@
 //! | 63 | from the top: the opcode (4 bits), the format (2), solicited, and the owner bit |
 
 use tidewire_core::driver::Cause;
-use tidewire_rc::Failure;
+use tidewire_rc::LaneFailure;
 
 pub const BYTES: usize = 64;
-pub const QUEUE_PAIR_AT: usize = 56;
+pub const QPN_AT: usize = 56;
 pub const INDEX_AT: usize = 60;
 pub const KIND_AT: usize = 63;
 pub const OWNER: u8 = 0x01;
@@ -22,28 +22,29 @@ pub const INVALID: u8 = 0xf0;
 const LENGTH_AT: usize = 44;
 const VENDOR_CODE_AT: usize = 54;
 const SYNDROME_AT: usize = 55;
-/// Data scattered into the entry, or compression. Both are switched off.
+/// The format bits, which say that data was scattered into the CQE or that it is compressed. Both
+/// features are switched off.
 const FORMAT: u8 = 0x0c;
 
-/// The queue pair's number, from the word at [`QUEUE_PAIR_AT`], whose top byte is something else.
+/// The QP's number, from the word at [`QPN_AT`], whose top byte is another field.
 #[inline(always)]
-pub const fn queue_pair(word: [u8; 4]) -> u32 {
+pub const fn qpn(word: [u8; 4]) -> u32 {
     u32::from_be_bytes(word) & 0xff_ffff
 }
 
-/// The bits of an entry's last word that [`sent`] gives, and one step of the index there.
+/// The bits of a CQE's last word that [`sent`] gives. `NEXT_INDEX` adds 1 to the WQE index there.
 pub const SENT_MASK: u64 = 0x00ff_ffff_ffff_00ff;
 pub const NEXT_INDEX: u64 = 1 << 16;
 
 /// The last word of an entry that reports finished work.
 #[inline(always)]
-pub const fn sent(queue_pair: u32, index: u16, owner: u8) -> u64 {
-    (queue_pair as u64) << 32 | (index as u64) << 16 | owner as u64
+pub const fn sent(qpn: u32, index: u16, owner: u8) -> u64 {
+    (qpn as u64) << 32 | (index as u64) << 16 | owner as u64
 }
 
 /// What an entry says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Report {
+pub enum DecodedCqe {
     /// The work up to the WQE at `index` has finished.
     Sent {
         index: u16,
@@ -53,37 +54,44 @@ pub enum Report {
     },
     SendFailed {
         index: u16,
-        failure: Failure,
+        failure: LaneFailure,
     },
-    /// Also stands for an entry that makes no sense, since it blames no work.
-    ReceiveFailed(Failure),
+    /// A receive has failed. This also stands for a CQE that makes no sense, since it blames no
+    /// work.
+    ReceiveFailed(LaneFailure),
 }
 
 /// A private copy of an entry.
 #[repr(align(8))]
-pub struct Entry(pub [u8; BYTES]);
+pub struct Cqe(pub [u8; BYTES]);
 
-impl Entry {
-    pub fn queue_pair(&self) -> u32 {
-        queue_pair(self.field(QUEUE_PAIR_AT))
+impl Cqe {
+    pub fn qpn(&self) -> u32 {
+        qpn(self.field(QPN_AT))
     }
 
-    pub fn report(&self) -> Report {
+    /// The index of the receive WQE that this CQE completes, if it is a responder's.
+    #[cfg(feature = "dv")]
+    pub fn receive_index(&self) -> Option<u16> {
+        matches!(self.0[KIND_AT] >> 4, 1..=4 | 14).then(|| u16::from_be_bytes(self.field(INDEX_AT)))
+    }
+
+    pub fn report(&self) -> DecodedCqe {
         let (kind, index) = (self.0[KIND_AT], u16::from_be_bytes(self.field(INDEX_AT)));
         match kind >> 4 {
-            13 => Report::SendFailed { index, failure: self.failure() },
-            14 => Report::ReceiveFailed(self.failure()),
-            _ if kind & FORMAT != 0 => Report::ReceiveFailed(Cause::Device.into()),
-            0 => Report::Sent { index },
-            2 => Report::Received { length: u32::from_be_bytes(self.field(LENGTH_AT)) },
+            13 => DecodedCqe::SendFailed { index, failure: self.failure() },
+            14 => DecodedCqe::ReceiveFailed(self.failure()),
+            _ if kind & FORMAT != 0 => DecodedCqe::ReceiveFailed(Cause::Device.into()),
+            0 => DecodedCqe::Sent { index },
+            2 => DecodedCqe::Received { length: u32::from_be_bytes(self.field(LENGTH_AT)) },
             // Immediate data and invalidations, which no driver of ours sends.
-            1 | 3 | 4 => Report::ReceiveFailed(Cause::BadResponse.into()),
-            _ => Report::ReceiveFailed(Cause::Device.into()),
+            1 | 3 | 4 => DecodedCqe::ReceiveFailed(Cause::BadResponse.into()),
+            _ => DecodedCqe::ReceiveFailed(Cause::Device.into()),
         }
     }
 
     #[cold]
-    fn failure(&self) -> Failure {
+    fn failure(&self) -> LaneFailure {
         let cause = match self.0[SYNDROME_AT] {
             0x01 => Cause::LocalLength,
             0x02 | 0x06 => Cause::LocalOperation,
@@ -97,10 +105,10 @@ impl Entry {
             0x16 => Cause::ReceiverNotReady,
             _ => Cause::Device,
         };
-        Failure { cause, vendor_code: self.0[VENDOR_CODE_AT] }
+        LaneFailure { cause, vendor_code: self.0[VENDOR_CODE_AT] }
     }
 
-    /// Each field is aligned to its size.
+    /// The field at byte `at`. Each field is aligned to its size.
     #[inline(always)]
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
         self.0.as_chunks().0[at / N]
@@ -121,12 +129,12 @@ mod tests {
             (0x00008a12_100023e8_00016cd2, Cause::RemoteRequest, 0x8a, 0x23e8),
             (0x60106801_0a001dbb_000f9fd2, Cause::LocalLength, 0x68, 0x1dbb),
         ];
-        for (tail, cause, vendor_code, queue_pair) in published {
-            let mut entry = Entry([0; BYTES]);
+        for (tail, cause, vendor_code, qpn) in published {
+            let mut entry = Cqe([0; BYTES]);
             entry.0[48..].copy_from_slice(&tail.to_be_bytes());
-            let (index, failure) = ((tail >> 16) as u16, Failure { cause, vendor_code });
-            assert_eq!(entry.report(), Report::SendFailed { index, failure });
-            assert_eq!(entry.queue_pair(), queue_pair);
+            let (index, failure) = ((tail >> 16) as u16, LaneFailure { cause, vendor_code });
+            assert_eq!(entry.report(), DecodedCqe::SendFailed { index, failure });
+            assert_eq!(entry.qpn(), qpn);
         }
     }
 }

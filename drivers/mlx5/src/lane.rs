@@ -1,7 +1,7 @@
 //! One lane: work becomes WQEs, and CQEs become events.
 
-use crate::cqe::Report;
-use crate::wqe::{self, BLOCKS_MAX, Command, Fence, Opcode, SEGMENTS_PER_BLOCK, Segment};
+use crate::cqe::DecodedCqe;
+use crate::wqe::{self, ControlFields, Fence, Opcode};
 use crate::{Platform, ReceiveRing, SendRing};
 use core::iter;
 use tidewire_core::driver::{
@@ -9,12 +9,8 @@ use tidewire_core::driver::{
     frame,
 };
 use tidewire_core::memory::Memory;
-use tidewire_rc::{Account, Failure, Inbox, LaneBuffer, Ledger, Outgoing, ProbeWords};
+use tidewire_rc::{Account, LaneBuffer, LaneFailure, Ledger, Outgoing, ProbeWords, ReceivedFrame};
 
-/// The most segments after a control segment.
-const BODY_SEGMENTS_MAX: usize = BLOCKS_MAX * SEGMENTS_PER_BLOCK - 1;
-/// The longest inline write that fits one block.
-const SHORT_BYTES_MAX: u32 = (2 * wqe::SEGMENT_BYTES - wqe::INLINE_HEADER_BYTES) as u32;
 /// The stack that framing a message takes. Firmware has little, and on a host each read of a region
 /// may be a call to a device.
 const SCRATCH_BYTES: usize =
@@ -24,13 +20,14 @@ const SCRATCH_BYTES: usize =
 pub struct Lane {
     pub account: Account,
     pub send: SendRing,
-    receive: ReceiveRing,
+    /// The lane's receive ring. It has none if it takes no messages, or uses the rail's SRQ.
+    receive: Option<ReceiveRing>,
     buffer: LaneBuffer,
     words: ProbeWords,
 }
 
 impl Lane {
-    pub fn new(send: SendRing, receive: ReceiveRing, buffer: LaneBuffer) -> Self {
+    pub fn new(send: SendRing, receive: Option<ReceiveRing>, buffer: LaneBuffer) -> Self {
         Self { account: Account::default(), send, receive, buffer, words: ProbeWords::NONE }
     }
 
@@ -41,7 +38,8 @@ impl Lane {
 
     /// Posts every receive buffer that is free.
     pub fn post_receives(&mut self, platform: &impl Platform) {
-        self.receive.post(iter::from_fn(|| self.buffer.next_receive()), platform);
+        let Some(ring) = &mut self.receive else { return };
+        ring.post(iter::from_fn(|| self.buffer.next_receive()), platform);
     }
 
     /// Reserves room for work, and writes it.
@@ -53,22 +51,19 @@ impl Lane {
         ledger: &mut Ledger,
         abilities: &Abilities,
     ) -> Result<(), Refusal> {
-        let (work, fenced) = match work {
-            Work::DeviceProbe(byte) => self.words.device_probe(byte, &self.buffer),
-            work => (work, fenced),
-        };
         ledger.charge(&mut self.account)?;
-        let result = self.push(work, fenced, abilities);
+        let result = self.push(work, fenced, ledger, abilities);
         if result.is_err() {
             ledger.credit(&mut self.account, 1);
         }
         result
     }
 
-    /// Writes the first units of an unfenced run, for as long as there is room and they are alike: inline
-    /// words, or else transfers that are not inline. Returns how many those are.
+    /// Writes the WQEs of the first units of an unfenced run, for as long as there is room and they
+    /// are of one kind: inline words, or else transfers that are not inline. Returns how many it
+    /// has written.
     #[inline(always)]
-    pub fn post_alike<M: Memory>(
+    pub fn post_uniform<M: Memory>(
         &mut self,
         run: &Run<'_, M>,
         ledger: &mut Ledger,
@@ -76,7 +71,7 @@ impl Lane {
     ) -> usize {
         let Run { is_write, local, remote, inline, transfers } = *run;
         let transfers = transfers[..ledger.make_room(&mut self.account, transfers.len())].iter();
-        let command = Command {
+        let command = ControlFields {
             opcode: if is_write { Opcode::Write } else { Opcode::Read },
             fence: Fence::None,
         };
@@ -94,7 +89,7 @@ impl Lane {
                     Some([far(transfer), word])
                 };
                 self.send.push_all(
-                    Command { opcode: Opcode::Write, ..command },
+                    ControlFields { opcode: Opcode::Write, ..command },
                     transfers.map_while(word),
                 )
             }
@@ -122,57 +117,96 @@ impl Lane {
         &mut self,
         work: Work<'_, M>,
         fenced: bool,
+        #[cfg_attr(not(feature = "dv"), expect(unused_variables))] ledger: &Ledger,
         abilities: &Abilities,
     ) -> Result<(), Refusal> {
-        let fence = match work {
-            Work::Read { .. } | Work::Atomic { .. } => {
-                self.send.expect_response();
-                if fenced { Fence::Reads } else { Fence::None }
-            }
-            Work::Probe if fenced => Fence::Reads,
-            // It waits here if no one fence will do, which lasts until the reads have finished.
-            _ if fenced => self.send.fence_for_write().ok_or(Refusal::Full)?,
-            _ => Fence::None,
-        };
-        let command = |opcode| Command { opcode, fence };
         match work {
-            // This fits a block, which every ring allows for.
-            Work::WriteInline { memory, offset, length: 8, to } => {
-                let word = wqe::word(memory, offset)?;
-                self.send.push(command(Opcode::Write), [wqe::remote(to), word]);
-                Ok(())
-            }
-            Work::WriteInline { length, .. } if length > abilities.inline_bytes_max => {
-                Err(Refusal::Fault)
-            }
             Work::WriteInline { memory, offset, length, to } => {
-                self.write_any_inline(command(Opcode::Write), to, memory, offset, length)
-            }
-            Work::Write { from, to } => self.transfer(command(Opcode::Write), to, from, abilities),
-            Work::Read { from, to } => self.transfer(command(Opcode::Read), from, to, abilities),
-            Work::Probe | Work::DeviceProbe(_) => {
-                let landing = self.buffer.probe_landing();
-                self.transfer(command(Opcode::Read), self.words.source(), landing, abilities)
+                let command = self.outgoing(Opcode::Write, fenced)?;
+                // This fits a block, which every ring allows for.
+                if length == 8 {
+                    self.send.push(command, [wqe::remote(to), wqe::word(memory, offset)?]);
+                    return Ok(());
+                } else if length > abilities.inline_bytes_max {
+                    return Err(Refusal::Fault);
+                }
+                #[cfg(feature = "dv")]
+                if wqe::blocks_for_inline(length) > 1 {
+                    self.check_room(1 + wqe::inline_segments(length), ledger)?;
+                }
+                Ok(self.send.push_inline_write(command, to, memory, offset, length)?)
             }
             Work::Atomic { .. } if !abilities.native.contains(Native::ATOMICS) => {
                 Err(Refusal::Fault)
             }
             Work::Atomic { at, atomic } => {
                 let (opcode, operands) = wqe::atomic(atomic);
+                let command = self.fetching(opcode, fenced);
                 let result = wqe::data(self.buffer.next_result()?);
-                self.send.push_holding(command(opcode), [wqe::remote(at), operands, result]);
+                self.send.push_holding(command, [wqe::remote(at), operands, result]);
                 Ok(())
             }
             Work::Send { header, payload } => {
-                self.message(command(Opcode::Send), header, &payload, abilities.inline_bytes_max)
+                let command = self.outgoing(Opcode::Send, fenced)?;
+                #[cfg(feature = "dv")]
+                {
+                    let length = (1 + header.len()).saturating_add(payload.length());
+                    if length <= abilities.inline_bytes_max as usize {
+                        self.check_room(wqe::inline_segments(length as u32), ledger)?;
+                    }
+                }
+                self.message(command, header, &payload, abilities.inline_bytes_max)
+            }
+            Work::Write { .. } | Work::Read { .. } | Work::Probe | Work::DeviceProbe(_) => {
+                let (work, fenced) = match work {
+                    Work::DeviceProbe(byte) => self.words.device_probe(byte, &self.buffer),
+                    work => (work, fenced),
+                };
+                let (command, remote, local) = match work {
+                    Work::Write { from, to } => (self.outgoing(Opcode::Write, fenced)?, to, from),
+                    Work::Read { from, to } => (self.fetching(Opcode::Read, fenced), from, to),
+                    // Nothing needs to wait for a probe's response.
+                    _ => (
+                        ControlFields::fetching(Opcode::Read, fenced),
+                        self.words.source(),
+                        self.buffer.probe_landing(),
+                    ),
+                };
+                self.transfer(command, remote, local, abilities)
             }
         }
+    }
+
+    /// The command of a write or a message. A WQE has room for one kind of fence, so work that
+    /// needs both is refused until the earlier reads have finished.
+    #[inline(always)]
+    fn outgoing(&mut self, opcode: Opcode, fenced: bool) -> Result<ControlFields, Refusal> {
+        let fence =
+            if fenced { self.send.fence_for_write().ok_or(Refusal::Full)? } else { Fence::None };
+        Ok(ControlFields { opcode, fence })
+    }
+
+    /// The command of a read or an atomic.
+    #[inline(always)]
+    fn fetching(&mut self, opcode: Opcode, fenced: bool) -> ControlFields {
+        self.send.expect_response();
+        ControlFields::fetching(opcode, fenced)
+    }
+
+    /// Refuses long inline work unless it leaves a block for each unit that the lane could still be
+    /// charged. A host's send ring does not hold a full depth of the longest WQEs, and with this
+    /// check work of one block needs none.
+    #[cfg(feature = "dv")]
+    #[inline(never)]
+    fn check_room(&self, segments: usize, ledger: &Ledger) -> Result<(), Refusal> {
+        let units = ledger.lane_depth() - self.account.unfinished();
+        self.send.has_room(segments, units).then_some(()).ok_or(Refusal::Full)
     }
 
     #[inline(always)]
     fn transfer(
         &mut self,
-        command: Command,
+        command: ControlFields,
         remote: Target,
         local: Span,
         abilities: &Abilities,
@@ -186,50 +220,17 @@ impl Lane {
     }
 
     #[inline(never)]
-    fn write_any_inline<M: Memory>(
-        &mut self,
-        command: Command,
-        to: Target,
-        memory: &M,
-        offset: u64,
-        length: u32,
-    ) -> Result<(), Refusal> {
-        if length <= SHORT_BYTES_MAX {
-            self.write_inline::<M, 3>(command, to, memory, offset, length)
-        } else {
-            self.write_inline::<M, BODY_SEGMENTS_MAX>(command, to, memory, offset, length)
-        }
-    }
-
-    /// `SEGMENTS` must hold the remote address and the data.
-    #[inline(always)]
-    fn write_inline<M: Memory, const SEGMENTS: usize>(
-        &mut self,
-        command: Command,
-        to: Target,
-        memory: &M,
-        offset: u64,
-        length: u32,
-    ) -> Result<(), Refusal> {
-        let mut body = [Segment::default(); SEGMENTS];
-        body[0] = wqe::remote(to);
-        memory.read(offset, wqe::inline(&mut body[1..], length))?;
-        self.send.push_any(command, &body[..1 + wqe::inline_segments(length)]);
-        Ok(())
-    }
-
-    #[inline(never)]
     fn message<M: Memory>(
         &mut self,
-        command: Command,
+        command: ControlFields,
         header: &[u8],
         payload: &Payload<'_, M>,
         inline_bytes_max: u32,
     ) -> Result<(), Refusal> {
-        // The message is framed where an inline one belongs.
+        // The message is framed at the place where an inline message belongs in its WQE.
         let mut body = [[0; wqe::SEGMENT_BYTES]; wqe::inline_segments(SCRATCH_BYTES as u32)];
         let scratch =
-            wqe::inline(&mut body, SCRATCH_BYTES as u32).first_chunk_mut::<SCRATCH_BYTES>();
+            wqe::begin_inline(&mut body, SCRATCH_BYTES as u32).first_chunk_mut::<SCRATCH_BYTES>();
         match self.buffer.frame(
             header,
             payload,
@@ -238,7 +239,7 @@ impl Lane {
         )? {
             Outgoing::Inline(bytes) => {
                 let length = bytes.len() as u32;
-                wqe::inline(&mut body, length);
+                wqe::begin_inline(&mut body, length);
                 self.send.push_any(command, &body[..wqe::inline_segments(length)]);
             }
             Outgoing::Staged(span) => self.send.push_holding(command, [wqe::data(span)]),
@@ -246,20 +247,20 @@ impl Lane {
         Ok(())
     }
 
-    /// What a CQE for this lane means, if anything.
-    pub fn complete(
+    /// Turns a CQE of this lane into an event. A lane that has failed raises none.
+    pub fn complete<const MESSAGES: bool>(
         &mut self,
         lane: LaneId,
-        report: Report,
+        report: DecodedCqe,
         ledger: &mut Ledger,
-        inbox: &mut Inbox,
+        received: &mut ReceivedFrame,
         platform: &impl Platform,
     ) -> Option<Event> {
         if self.account.has_failed() {
             return None;
         }
         match report {
-            Report::Sent { index } => {
+            DecodedCqe::Sent { index } => {
                 let Some(run) = self.send.run_to(index) else {
                     return self.fail(lane, index, Cause::Device.into(), ledger);
                 };
@@ -269,13 +270,16 @@ impl Lane {
                 let value = if run.is_atomic { self.buffer.take_result() } else { 0 };
                 Some(Event::Finished { lane, count: run.units, value })
             }
-            Report::Received { length } => {
-                let event = self.buffer.deliver(lane, length, inbox);
+            DecodedCqe::Received { .. } if !MESSAGES => {
+                ledger.receive_failed(lane, &mut self.account, Cause::Device.into())
+            }
+            DecodedCqe::Received { length } => {
+                let event = self.buffer.deliver(lane, length, received);
                 self.post_receives(platform);
                 Some(event)
             }
-            Report::SendFailed { index, failure } => self.fail(lane, index, failure, ledger),
-            Report::ReceiveFailed(failure) => {
+            DecodedCqe::SendFailed { index, failure } => self.fail(lane, index, failure, ledger),
+            DecodedCqe::ReceiveFailed(failure) => {
                 ledger.receive_failed(lane, &mut self.account, failure)
             }
         }
@@ -286,12 +290,12 @@ impl Lane {
         &mut self,
         lane: LaneId,
         index: u16,
-        mut failure: Failure,
+        mut failure: LaneFailure,
         ledger: &mut Ledger,
     ) -> Option<Event> {
         let earlier = self.send.run_to(index).map(|run| run.units - 1);
         if earlier.is_none() && failure.cause.blames_work() {
-            // It blames work that isn't there.
+            // The CQE blames a WQE that is not in the ring.
             failure.cause = Cause::Device;
         }
         ledger.send_failed(lane, &mut self.account, earlier.unwrap_or(0), failure)

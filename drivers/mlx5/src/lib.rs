@@ -26,49 +26,50 @@
 //!
 //! Nothing that the device writes is believed: no CQE can cause a panic or an access out of bounds.
 //! One that makes no sense fails its lane, or is dropped if it names none.
+//!
+//! # Modules
+//!
+//! Each uses only those above it.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `wqe`, `cqe` | The formats of WQEs and CQEs |
+//! | `barrier`, `platform` | Barriers, doorbells and arming |
+//! | `queues` | The rings in memory: send queue (SQ), receive queue (RQ), shared receive queue (SRQ) and completion queue (CQ) |
+//! | `lane`, `table` | One queue pair (QP), on which work becomes WQEs and CQEs become events, and the table of them |
+//! | `rings` | The core's `Driver`, over rings that somebody else has created |
+//! | `dv` | Creating the rings on Linux, through libmlx5 |
 
 #![cfg_attr(not(any(feature = "dv", test)), no_std)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code, reason = "barriers are inline assembly")]
 pub mod barrier;
-mod completion;
 mod cqe;
 #[cfg(feature = "dv")]
 #[doc(hidden)]
+#[allow(unsafe_code, reason = "it calls libmlx5")]
 pub mod dv;
 mod lane;
+mod misfit;
+#[allow(unsafe_code, reason = "it writes to device registers")]
 mod platform;
-mod receive;
+#[allow(unsafe_code, reason = "the device shares their memory")]
+mod queues;
+#[allow(unsafe_code, reason = "it steps through the CQ by pointer")]
 mod rings;
-mod send;
 mod table;
 mod wqe;
 
-pub use completion::{CompletionLayout, CompletionRing};
 #[cfg(feature = "dv")]
 #[doc(hidden)]
 pub use dv::Mlx5;
+pub use misfit::Misfit;
 pub use platform::{Mmio, Platform};
-pub use receive::{ReceiveLayout, ReceiveRing};
-pub use rings::{Rings, SendQueue};
-pub use send::{SendLayout, SendRing};
+pub use queues::cq::{CompletionLayout, CompletionRing};
+pub use queues::rq::{ReceiveLayout, ReceiveRing};
+pub use queues::sq::{SendLayout, SendRing};
+pub use rings::{OneSidedRings, Rings, SendQueue};
 pub use table::Slot;
-pub use tidewire_rc::{LaneBuffer, Ledger, Limits, ProbeWords};
+pub use tidewire_rc::{LaneBuffer, Ledger, Limits, MessageRoom, ProbeWords};
 pub use wqe::Block;
-
-/// Why rings could not be put together: the rule that their description breaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Misfit(pub &'static str);
-
-impl Misfit {
-    fn unless(holds: bool, rule: &'static str) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self(rule)) }
-    }
-}
-
-impl core::fmt::Display for Misfit {
-    fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        out.write_str(self.0)
-    }
-}
-
-impl core::error::Error for Misfit {}

@@ -36,14 +36,14 @@ pub trait Platform {
 
 /// The widest store that the processor is known to pass to a device in one piece.
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-type Piece = core::arch::x86_64::__m128i;
+type MmioWord = core::arch::x86_64::__m128i;
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-type Piece = core::arch::aarch64::uint64x2_t;
+type MmioWord = core::arch::aarch64::uint64x2_t;
 #[cfg(not(any(
     all(target_arch = "x86_64", target_feature = "sse2"),
     all(target_arch = "aarch64", target_feature = "neon"),
 )))]
-type Piece = usize;
+type MmioWord = usize;
 
 /// Memory-mapped doorbells, with the barriers of [`barrier`].
 ///
@@ -98,16 +98,17 @@ impl Mmio {
     }
 }
 
-/// Returns the place behind them. The stores must ascend and be whole, which `memcpy` doesn't promise.
+/// Copies blocks to a BlueFlame buffer, and returns the address behind them. The stores must ascend
+/// and be whole, which `memcpy` doesn't promise.
 ///
 /// # Safety
 ///
 /// `to` must be aligned to 64, and writable for all of them.
 #[inline(always)]
-unsafe fn write_blocks(mut to: NonNull<Piece>, blocks: &[Block]) -> NonNull<Piece> {
+unsafe fn write_blocks(mut to: NonNull<MmioWord>, blocks: &[Block]) -> NonNull<MmioWord> {
     for block in blocks {
-        let from = NonNull::from(block).cast::<[Piece; 4]>();
-        for index in 0..size_of::<Block>() / size_of::<[Piece; 4]>() {
+        let from = NonNull::from(block).cast::<[MmioWord; 4]>();
+        for index in 0..size_of::<Block>() / size_of::<[MmioWord; 4]>() {
             // SAFETY: the pieces are within the block, and the caller answers for `to`.
             unsafe {
                 let [first, second, third, fourth] = from.add(index).read();
@@ -145,7 +146,7 @@ impl Platform for Mmio {
         if size_of_val(front) + size_of_val(back) > self.blue_flame_bytes {
             return self.ring(lane, first.control());
         }
-        let to = self.take_buffer().cast::<Piece>();
+        let to = self.take_buffer().cast::<MmioWord>();
         barrier::write_combining();
         // SAFETY: the blocks fit the buffer, which is aligned to 64.
         unsafe { write_blocks(write_blocks(to, front), back) };

@@ -1,10 +1,10 @@
-//! The lanes of a rail, by lane number and by queue pair number.
+//! The lanes of a rail, by lane number and by QP number (QPN).
 
 use crate::lane::Lane;
 use core::ops::DerefMut;
 use tidewire_core::driver::LaneId;
 
-/// Ends a chain. No table is long enough to have this slot.
+/// The slot number that ends a chain. No table is long enough to have this slot.
 const END: u16 = u16::MAX;
 
 /// The storage for one lane.
@@ -12,7 +12,7 @@ const END: u16 = u16::MAX;
 #[repr(align(64))]
 pub struct Slot {
     lane: Option<Lane>,
-    queue_pair: u32,
+    qpn: u32,
     /// The next lane in the same bucket.
     chain: u16,
 }
@@ -21,18 +21,18 @@ static_assertions::const_assert!(size_of::<Slot>() <= 128);
 
 impl Slot {
     /// A slot with no lane.
-    pub const EMPTY: Self = Self { lane: None, queue_pair: 0, chain: END };
+    pub const EMPTY: Self = Self { lane: None, qpn: 0, chain: END };
 }
 
 #[derive(Debug)]
-pub struct Table<T, const BUCKETS: usize> {
+pub struct LaneTable<T, const BUCKETS: usize> {
     slots: T,
     /// The first lane of each chain.
     buckets: [u16; BUCKETS],
 }
 
-impl<T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Table<T, BUCKETS> {
-    /// There must be at most [`u16::MAX`] slots.
+impl<T: DerefMut<Target = [Slot]>, const BUCKETS: usize> LaneTable<T, BUCKETS> {
+    /// An empty table in `slots`, of which there must be at most [`u16::MAX`].
     pub fn new(mut slots: T) -> Self {
         const { assert!(BUCKETS.is_power_of_two(), "the buckets must be a power of two") };
         slots.fill_with(|| Slot::EMPTY);
@@ -44,19 +44,19 @@ impl<T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Table<T, BUCKETS> {
         self.slots.get_mut(lane.index())?.lane.as_mut()
     }
 
-    /// The lane of `queue_pair`, if it is the first of its chain.
+    /// The lane of the QP `qpn`, if it is the first of its chain.
     #[inline(always)]
-    pub fn find_first(&mut self, queue_pair: u32) -> Option<(LaneId, &mut Lane)> {
-        let id = LaneId(self.buckets[Self::bucket(queue_pair)]);
-        let slot = self.slots.get_mut(id.index()).filter(|slot| slot.queue_pair == queue_pair)?;
+    pub fn find_first(&mut self, qpn: u32) -> Option<(LaneId, &mut Lane)> {
+        let id = LaneId(self.buckets[Self::bucket(qpn)]);
+        let slot = self.slots.get_mut(id.index()).filter(|slot| slot.qpn == qpn)?;
         Some((id, slot.lane.as_mut()?))
     }
 
-    pub fn find(&mut self, queue_pair: u32) -> Option<(LaneId, &mut Lane)> {
-        let mut id = LaneId(self.buckets[Self::bucket(queue_pair)]);
+    pub fn find(&mut self, qpn: u32) -> Option<(LaneId, &mut Lane)> {
+        let mut id = LaneId(self.buckets[Self::bucket(qpn)]);
         loop {
             let slot = self.slots.get(id.index())?;
-            if slot.queue_pair == queue_pair {
+            if slot.qpn == qpn {
                 return Some((id, self.get(id)?));
             }
             id = LaneId(slot.chain);
@@ -67,33 +67,38 @@ impl<T: DerefMut<Target = [Slot]>, const BUCKETS: usize> Table<T, BUCKETS> {
         self.slots.iter_mut().map(|slot| slot.lane.as_mut())
     }
 
+    #[cfg(feature = "dv")]
+    pub const fn slots(&mut self) -> &mut T {
+        &mut self.slots
+    }
+
     pub fn is_vacant(&self, lane: LaneId) -> bool {
         self.slots.get(lane.index()).is_some_and(|slot| slot.lane.is_none())
     }
 
-    /// The slot must be vacant, and the queue pair new to the table.
-    pub fn insert(&mut self, id: LaneId, queue_pair: u32, lane: Lane) -> &mut Lane {
+    /// Adds a lane. Its slot must be vacant, and its QPN new to the table.
+    pub fn insert(&mut self, id: LaneId, qpn: u32, lane: Lane) -> &mut Lane {
         let slot = &mut self.slots[id.index()];
-        slot.queue_pair = queue_pair;
-        slot.chain = core::mem::replace(&mut self.buckets[Self::bucket(queue_pair)], id.0);
+        slot.qpn = qpn;
+        slot.chain = core::mem::replace(&mut self.buckets[Self::bucket(qpn)], id.0);
         slot.lane.insert(lane)
     }
 
     pub fn remove(&mut self, id: LaneId) -> Option<(u32, Lane)> {
         let slot = self.slots.get_mut(id.index())?;
-        let (lane, queue_pair, rest) = (slot.lane.take()?, slot.queue_pair, slot.chain);
-        let mut link = &mut self.buckets[Self::bucket(queue_pair)];
+        let (lane, qpn, rest) = (slot.lane.take()?, slot.qpn, slot.chain);
+        let mut link = &mut self.buckets[Self::bucket(qpn)];
         while *link != id.0 {
             let next = usize::from(*link);
             link = &mut self.slots[next].chain;
         }
         *link = rest;
-        Some((queue_pair, lane))
+        Some((qpn, lane))
     }
 
     /// Devices number their queue pairs in sequence, so the low bits are a good hash.
     #[inline(always)]
-    fn bucket(queue_pair: u32) -> usize {
-        queue_pair as usize % BUCKETS
+    fn bucket(qpn: u32) -> usize {
+        qpn as usize % BUCKETS
     }
 }

@@ -1,4 +1,4 @@
-//! The format of work queue entries. Every field is big-endian.
+//! The format of work queue entries (WQEs). Every field is big-endian.
 //!
 //! A WQE is a control segment and then others, 16 bytes each, and starts on a 64-byte block.
 
@@ -10,7 +10,7 @@ pub type Segment = [u8; SEGMENT_BYTES];
 
 pub const SEGMENT_BYTES: usize = 16;
 pub const SEGMENTS_PER_BLOCK: usize = 4;
-/// Inline data follows its length.
+/// The length field that comes before inline data.
 pub const INLINE_HEADER_BYTES: usize = 4;
 /// The blocks of the longest WQE: an inline write of the longest kind.
 pub const BLOCKS_MAX: usize = blocks_for_inline(tidewire_rc::INLINE_BYTES_MAX);
@@ -21,7 +21,8 @@ const OPCODE_AT: usize = 3;
 const SEGMENTS_AT: usize = 7;
 const FLAGS_AT: usize = 11;
 
-/// Ends a receive entry's list of buffers before the entry is full.
+/// The data segment that ends a receive WQE's list of buffers before the WQE is full. It has the
+/// invalid lkey.
 pub const END_OF_LIST: Segment = data(Span { address: 0, length: 0, key: 0x100 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,20 +40,27 @@ pub enum Opcode {
 #[repr(u32)]
 pub enum Fence {
     None = 0,
-    /// Earlier writes, if the device would place them out of order. This is called strong order.
+    /// The WQE waits for earlier writes, if the device would place them out of order. This is
+    /// called strong order.
     Writes = 0x60_u32.to_be(),
-    /// Earlier reads and atomics. It is what libmlx5 makes of `IBV_SEND_FENCE`.
+    /// The WQE waits for earlier reads and atomics. It is what libmlx5 makes of `IBV_SEND_FENCE`.
     Reads = 0x80_u32.to_be(),
 }
 
 /// What the control segment says, apart from the WQE's place and size.
 #[derive(Clone, Copy, Debug)]
-pub struct Command {
+pub struct ControlFields {
     pub opcode: Opcode,
     pub fence: Fence,
 }
 
-impl Command {
+impl ControlFields {
+    /// The command of a read or an atomic, which follows earlier writes without a fence.
+    #[inline(always)]
+    pub const fn fetching(opcode: Opcode, fenced: bool) -> Self {
+        Self { opcode, fence: if fenced { Fence::Reads } else { Fence::None } }
+    }
+
     #[inline(always)]
     pub fn is_atomic(self) -> bool {
         matches!(self.opcode, Opcode::CompareSwap | Opcode::FetchAdd)
@@ -60,21 +68,21 @@ impl Command {
 
     /// The control segment of a WQE of `segments` in all. Atomics are always signalled.
     #[inline(always)]
-    pub fn control(self, index: u16, queue_pair: QueuePairField, segments: usize) -> Segment {
+    pub fn control(self, index: u16, qpn: QpnField, segments: usize) -> Segment {
         let size = u32::from_ne_bytes([0, 0, 0, segments as u8]);
         let signal = if self.is_atomic() { u32::from(SIGNALLED).to_be() } else { 0 };
         // Each word is in the device's order already, so this only lays them side by side.
         let first = (u32::from(index) << 8 | self.opcode as u32).swap_bytes();
-        let (second, third) = ((queue_pair.0 | size).to_le(), (self.fence as u32 | signal).to_le());
+        let (second, third) = ((qpn.0 | size).to_le(), (self.fence as u32 | signal).to_le());
         (u128::from(first) | u128::from(second) << 32 | u128::from(third) << 64).to_le_bytes()
     }
 }
 
 /// A queue pair's number as a control segment holds it, converted once.
 #[derive(Clone, Copy, Debug)]
-pub struct QueuePairField(u32);
+pub struct QpnField(u32);
 
-impl QueuePairField {
+impl QpnField {
     pub fn new(number: u32) -> Self {
         Self((number << 8).to_be())
     }
@@ -129,7 +137,8 @@ impl Block {
     }
 }
 
-// A RISC-V processor with no instruction for swapping bytes needs over 100 bytes of code for each copy.
+// Makes a segment of two words. It is not inlined on a RISC-V processor with no instruction for
+// swapping bytes, where each copy takes over 100 bytes of code.
 #[cfg_attr(all(target_arch = "riscv64", not(target_feature = "zbb")), inline(never))]
 #[cfg_attr(not(all(target_arch = "riscv64", not(target_feature = "zbb"))), inline(always))]
 const fn segment(first: u64, second: u64) -> Segment {
@@ -141,7 +150,8 @@ pub const fn remote(at: Target) -> Segment {
     segment(at.address, (at.key as u64) << 32)
 }
 
-/// The span must not be empty: the device reads a length of 0 as 2 GiB.
+/// The data segment of a span: its length, lkey and address. The span must not be empty, since the
+/// device reads a length of 0 as 2 GiB.
 #[inline(always)]
 pub const fn data(span: Span) -> Segment {
     segment((span.length as u64) << 32 | span.key as u64, span.address)
@@ -157,7 +167,7 @@ pub const fn atomic(atomic: Atomic) -> (Opcode, Segment) {
     }
 }
 
-/// The segments that `length` inline bytes take. None take none.
+/// How many segments `length` inline bytes take. A length of 0 takes none.
 #[inline(always)]
 pub const fn inline_segments(length: u32) -> usize {
     if length == 0 { 0 } else { (INLINE_HEADER_BYTES + length as usize).div_ceil(SEGMENT_BYTES) }
@@ -168,12 +178,12 @@ pub const fn blocks_for_inline(length: u32) -> usize {
     (2 + inline_segments(length)).div_ceil(SEGMENTS_PER_BLOCK)
 }
 
-/// Starts inline data in `segments`, which must have room, and returns the place for its bytes.
+/// Starts inline data in `segments`, which must have room, and returns all that follows its header.
 #[inline(always)]
-pub fn inline(segments: &mut [Segment], length: u32) -> &mut [u8] {
+pub fn begin_inline(segments: &mut [Segment], length: u32) -> &mut [u8] {
     let (header, bytes) = segments.as_flattened_mut().split_at_mut(INLINE_HEADER_BYTES);
     header.copy_from_slice(&(INLINE | length).to_be_bytes());
-    &mut bytes[..length as usize]
+    bytes
 }
 
 /// The 8 bytes at `offset`, as inline data.

@@ -1,18 +1,14 @@
 //! What the driver promises beyond the driver seam, on the first RDMA device.
 
-#[path = "../../verbs/tests/support/mod.rs"]
-mod support;
-
 use tidewire_mlx5::Mlx5;
 use tidewire_verbs::{Options, Verbs};
 
-support::implement_rail!(Mlx5);
-support::rail_cases::rail_cases!(Mlx5);
+tidewire_test_support::rail_cases!(Mlx5);
 
 #[test]
 #[ignore = "needs an mlx5 device"]
 fn wqe_signatures_are_refused_by_name() {
-    if support::model::is_with("MLX5_QP_SIGNATURE", "0") {
+    if tidewire_test_support::nic_model::is_with("MLX5_QP_SIGNATURE", "0") {
         let text = Mlx5::new(&Options::default()).unwrap_err().to_string();
         assert!(text.contains("MLX5_QP_SIGNATURE") && text.contains("use the verbs"), "{text}");
     }

@@ -1,8 +1,5 @@
 //! The ring code, with the test as the device.
 
-mod plain;
-
-use plain::{Area, Cqe, DEPTH, Plain, Producer, Queues, random_work};
 use std::cell::RefCell;
 use std::iter;
 use tidewire_conformance::HeapMemory;
@@ -11,6 +8,9 @@ use tidewire_core::driver::{
 };
 use tidewire_core::memory::{Atomic, Memory};
 use tidewire_mlx5::{Block, Mmio, Platform};
+use tidewire_test_support::rdma::plain::{
+    self, Area, Cqe, DEPTH, Plain, Producer, Queues, random_work,
+};
 
 const LANE: LaneId = LaneId(0);
 const NUMBER: u32 = 0xabcdef;
@@ -48,8 +48,16 @@ impl Platform for Witness {
     }
 }
 
-impl Plain<Witness> {
+/// What these tests do with rings whose platform is a [`Witness`].
+trait Witnessed: Sized {
     /// A rail with room for three lanes, of which [`LANE`] is open.
+    fn witnessed(entry_bytes: u32, next_entry: u32) -> (Self, Queues);
+    fn calls(&self) -> Vec<Call>;
+    fn start_probes(&mut self, lane: LaneId, count: u16);
+    fn events(&mut self) -> Vec<Event>;
+}
+
+impl Witnessed for Plain<Witness> {
     fn witnessed(entry_bytes: u32, next_entry: u32) -> (Self, Queues) {
         let queues = Queues::new(NUMBER, 32, 32);
         let device = Producer::new(128, entry_bytes, 0x77, next_entry);
@@ -186,7 +194,8 @@ fn a_message_is_copied_out_and_its_buffer_posted_again() {
     let entry = queues.receive.read()[..32].to_vec();
     assert_eq!(entry[..4], 1088u32.to_be_bytes());
     assert_eq!(entry[16..], (0x100u128 << 64).to_be_bytes(), "the list ends");
-    queues.buffer.write(0, b"\x02hibody");
+    let address = u64::from_be_bytes(entry[8..16].try_into().unwrap());
+    queues.buffer.write((address - plain::BUFFER_ADDRESS) as usize, b"\x02hibody");
     rail.device.push(Cqe::received(NUMBER, 7));
     assert_eq!(rail.driver().poll(), Some(Event::Message { lane: LANE }));
     assert_eq!(queues.record.word(0), 33);

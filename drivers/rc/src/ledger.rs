@@ -1,27 +1,25 @@
-//! Room in the completion queue, and the life of a lane from opening to failure.
+//! Room in the completion queue (CQ), and the life of a lane from opening to failure.
 
-use crate::{LANE_DEPTH_MAX, RECEIVE_DEPTH};
+use crate::{LANE_DEPTH_MAX, MessageRoom};
 use tidewire_core::driver::{Cause, Event, LaneId, Refusal};
 
 /// The unfinished work that each lane has room for, whatever the others do.
-const GUARANTEED: u16 = 8;
+const GUARANTEED_ENTRIES: u16 = 8;
 /// A lane that needs more borrows this much at a time, so that most work costs one comparison.
-const LOAN: u16 = 24;
-/// How many entries lanes should be able to borrow between them, if they can use that many.
-const SHARED_WANTED: u32 = 4096;
+const LOAN_ENTRIES: u16 = 24;
 /// For how many empty polls a lane that is known to be broken waits to hear from its send queue.
-const PATIENCE_POLLS: u8 = 255;
+const GRACE_POLLS: u8 = 255;
 
 /// Why a lane broke.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
+pub struct LaneFailure {
     /// What went wrong.
     pub cause: Cause,
     /// The device's own code for it, or 0.
     pub vendor_code: u8,
 }
 
-impl From<Cause> for Failure {
+impl From<Cause> for LaneFailure {
     fn from(cause: Cause) -> Self {
         Self { cause, vendor_code: 0 }
     }
@@ -29,43 +27,45 @@ impl From<Cause> for Failure {
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(u8)]
-enum Stage {
+enum LaneState {
     #[default]
     Open,
     Connected,
     /// Broken, but the completion queue may still hold results, or a better explanation.
     Suspect {
-        failure: Failure,
-        patience_polls: u8,
+        failure: LaneFailure,
+        grace_polls: u8,
     },
     Failed,
 }
 
-/// One lane's standing with the [`Ledger`]. It starts out open and not connected.
+/// One lane's state and its share of the CQ, as the [`Ledger`] keeps them. It starts out open and
+/// not connected.
 #[derive(Debug, Default)]
 pub struct Account {
-    stage: Stage,
+    state: LaneState,
     unfinished: u16,
-    /// The room that it has borrowed.
+    /// How many CQ entries the lane has borrowed from the shared budget.
     borrowed: u16,
-    /// The unfinished work that it has room for, or 0 unless it is sound.
+    /// How much unfinished work the lane has room for. It is 0 unless the lane is sound.
     allowance: u16,
-    /// When its unfinished work falls below this, it pays back. 0 if it has borrowed nothing.
+    /// When the unfinished work falls below this, the lane returns borrowed entries. It is 0 if the
+    /// lane has borrowed none.
     low_water: u16,
 }
 
 impl Account {
     /// Lets the lane take work, unless it has broken already.
     pub fn connect(&mut self) {
-        if let Stage::Open = self.stage {
-            (self.stage, self.allowance) = (Stage::Connected, GUARANTEED);
+        if let LaneState::Open = self.state {
+            (self.state, self.allowance) = (LaneState::Connected, GUARANTEED_ENTRIES);
         }
     }
 
     /// Whether the lane is connected and nothing is known to be wrong with it.
     #[inline(always)]
     pub fn is_sound(&self) -> bool {
-        matches!(self.stage, Stage::Connected)
+        matches!(self.state, LaneState::Connected)
     }
 
     /// How many units of work have been charged and not yet credited.
@@ -83,15 +83,16 @@ impl Account {
     /// Whether the lane's failure has been reported, so that it must raise nothing more.
     #[inline(always)]
     pub fn has_failed(&self) -> bool {
-        matches!(self.stage, Stage::Failed)
+        matches!(self.state, LaneState::Failed)
     }
 }
 
-/// The books of one rail.
+/// Accounts for the entries of a rail's completion queue (CQ), so that it never overruns.
 ///
 /// When a queue pair fails, every receive buffer and every unit of work on it completes, signalled
 /// or not. So each of those holds an entry of the completion queue from the moment it is posted.
 /// A lane owns entries for its receive buffers and for a little work, and borrows the rest.
+/// The buffers of a shared receive queue have entries that belong to no lane's account.
 #[derive(Debug)]
 pub struct Ledger {
     shared: u32,
@@ -101,25 +102,39 @@ pub struct Ledger {
 
 impl Ledger {
     /// The least unfinished work that a lane can be given room for.
-    pub const LANE_DEPTH_MIN: u16 = GUARANTEED;
+    pub const LANE_DEPTH_MIN: u16 = GUARANTEED_ENTRIES;
+
+    /// How many entries lanes should be able to borrow between them, if they can use that many.
+    pub const BUDGET_WANTED: u32 = 4096;
 
     /// The fewest entries that serve `lanes` lanes.
     pub const fn entries_needed(lanes: u16) -> u32 {
-        lanes as u32 * (RECEIVE_DEPTH + GUARANTEED) as u32
+        Self::entries_needed_with(lanes, MessageRoom::FULL)
+    }
+
+    /// The fewest entries that serve `lanes` lanes with the given room for messages.
+    pub const fn entries_needed_with(lanes: u16, room: MessageRoom) -> u32 {
+        lanes as u32 * (room.receives() + GUARANTEED_ENTRIES) as u32
     }
 
     /// A good size for the completion queue: one less than a power of two, as devices like it.
     pub fn entries_wanted(lanes: u16, lane_depth: u16) -> u32 {
-        let usable = u32::from(lanes) * u32::from(lane_depth.saturating_sub(GUARANTEED));
-        (Self::entries_needed(lanes) + usable.min(SHARED_WANTED) + 1).next_power_of_two() - 1
+        let usable = u32::from(lanes) * u32::from(lane_depth.saturating_sub(GUARANTEED_ENTRIES));
+        (Self::entries_needed(lanes) + usable.min(Self::BUDGET_WANTED) + 1).next_power_of_two() - 1
     }
 
-    /// The books for a completion queue that holds `entries` at once. `None` if those are too few,
+    /// A ledger for a completion queue that holds `entries` at once. `None` if those are too few,
     /// or if `lane_depth` is not between [`Self::LANE_DEPTH_MIN`] and [`LANE_DEPTH_MAX`].
     pub fn new(entries: u32, lanes: u16, lane_depth: u16) -> Option<Self> {
-        let shared = entries.checked_sub(Self::entries_needed(lanes))?;
-        let ledger = Self { shared, lane_depth, suspects: 0 };
-        (GUARANTEED..=LANE_DEPTH_MAX).contains(&lane_depth).then_some(ledger)
+        Self::with_budget(entries.checked_sub(Self::entries_needed(lanes))?, lane_depth)
+    }
+
+    /// Like [`new`](Self::new), given the `budget` of entries that is left when each lane has its
+    /// own.
+    #[inline(always)]
+    pub fn with_budget(budget: u32, lane_depth: u16) -> Option<Self> {
+        let ledger = Self { shared: budget, lane_depth, suspects: 0 };
+        (GUARANTEED_ENTRIES..=LANE_DEPTH_MAX).contains(&lane_depth).then_some(ledger)
     }
 
     /// The most unfinished work that one lane can have.
@@ -130,8 +145,20 @@ impl Ledger {
     /// Reserves room for one unit of work.
     #[inline(always)]
     pub fn charge(&mut self, account: &mut Account) -> Result<(), Refusal> {
+        self.charge_within(account, |ledger| ledger.lane_depth)
+    }
+
+    /// Like [`charge`](Self::charge), for a lane whose send queue may hold less than the lane
+    /// depth. `depth` returns what it holds, which is at least [`Self::LANE_DEPTH_MIN`] and never
+    /// changes.
+    #[inline(always)]
+    pub fn charge_within(
+        &mut self,
+        account: &mut Account,
+        depth: impl FnOnce(&Self) -> u16,
+    ) -> Result<(), Refusal> {
         if account.unfinished >= account.allowance {
-            self.lend(account)?;
+            self.lend(account, depth(self))?;
         }
         account.unfinished += 1;
         Ok(())
@@ -142,7 +169,7 @@ impl Ledger {
     pub fn make_room(&mut self, account: &mut Account, count: usize) -> usize {
         let room =
             |account: &Account| usize::from(account.allowance.saturating_sub(account.unfinished));
-        while room(account) < count && self.lend(account).is_ok() {}
+        while room(account) < count && self.lend(account, self.lane_depth).is_ok() {}
         room(account).min(count)
     }
 
@@ -152,15 +179,16 @@ impl Ledger {
     pub fn credit(&mut self, account: &mut Account, count: u16) {
         account.unfinished -= count;
         if account.unfinished < account.low_water {
-            self.set_loan(account, account.unfinished.saturating_sub(GUARANTEED));
+            self.set_loan(account, account.unfinished.saturating_sub(GUARANTEED_ENTRIES));
         }
     }
 
-    // Inlined, since a call would have every post keep its values out of most registers.
+    // Lends a lane more entries. It is inlined, since a call would make every post keep its values
+    // out of most registers.
     #[cold]
     #[inline(always)]
-    fn lend(&mut self, account: &mut Account) -> Result<(), Refusal> {
-        let wanted = LOAN.min(self.lane_depth - GUARANTEED - account.borrowed);
+    fn lend(&mut self, account: &mut Account, depth: u16) -> Result<(), Refusal> {
+        let wanted = LOAN_ENTRIES.min(depth - GUARANTEED_ENTRIES - account.borrowed);
         let more = u32::from(wanted).min(self.shared) as u16;
         if more == 0 || !account.is_sound() {
             return Err(Refusal::Full);
@@ -175,7 +203,7 @@ impl Ledger {
     #[inline(never)]
     fn set_loan(&mut self, account: &mut Account, borrowed: u16) {
         self.shared = self.shared + u32::from(account.borrowed) - u32::from(borrowed);
-        let room = GUARANTEED + borrowed;
+        let room = GUARANTEED_ENTRIES + borrowed;
         account.borrowed = borrowed;
         account.allowance = if account.is_sound() { room } else { 0 };
         account.low_water = if borrowed > 0 { room / 4 } else { 0 };
@@ -184,17 +212,24 @@ impl Ledger {
     /// Settles the account of a lane that is gone, and whose entries have left the queue.
     pub fn close(&mut self, account: Account) {
         self.shared += u32::from(account.borrowed);
-        self.suspects -= u16::from(matches!(account.stage, Stage::Suspect { .. }));
+        self.suspects -= u16::from(matches!(account.state, LaneState::Suspect { .. }));
     }
 
-    /// Notes that a lane is broken, on evidence that doesn't come from its send queue. It takes no
-    /// more work, and is reported when the completion queue has had its say.
-    pub fn suspect(&mut self, account: &mut Account, failure: Failure) {
-        if let Stage::Open | Stage::Connected = account.stage {
-            let patience_polls = if failure.cause == Cause::Device { 0 } else { PATIENCE_POLLS };
-            (account.stage, account.allowance) = (Stage::Suspect { failure, patience_polls }, 0);
+    /// Notes that a lane is broken, on evidence that doesn't come from its send queue. The lane
+    /// takes no more work, and its failure is reported once its entries in the completion queue
+    /// have been read.
+    pub fn suspect(&mut self, account: &mut Account, failure: LaneFailure) {
+        if let LaneState::Open | LaneState::Connected = account.state {
+            let grace_polls = if failure.cause == Cause::Device { 0 } else { GRACE_POLLS };
+            (account.state, account.allowance) = (LaneState::Suspect { failure, grace_polls }, 0);
             self.suspects += 1;
         }
+    }
+
+    /// Has a lane that is about to be closed take no more work and raise no more events.
+    pub fn stop(&mut self, account: &mut Account) {
+        self.suspects -= u16::from(matches!(account.state, LaneState::Suspect { .. }));
+        (account.state, account.allowance) = (LaneState::Failed, 0);
     }
 
     /// Whether some lane waits for [`Self::settle`]. No wake-up is sure to come for it.
@@ -209,7 +244,7 @@ impl Ledger {
         &mut self,
         lane: LaneId,
         account: &mut Account,
-        mut failure: Failure,
+        mut failure: LaneFailure,
     ) -> Option<Event> {
         if failure.cause.blames_work() {
             // The work at fault is the peer's message.
@@ -229,22 +264,23 @@ impl Ledger {
         lane: LaneId,
         account: &mut Account,
         earlier: u16,
-        mut failure: Failure,
+        mut failure: LaneFailure,
     ) -> Option<Event> {
-        // A flush explains nothing, and is not trusted to vouch for the work before it.
+        // A flush error gives no cause, and is not trusted to prove that the work before it has
+        // finished.
         let flushed = failure.cause == Cause::Stopped;
         account.allowance = 0;
-        match core::mem::replace(&mut account.stage, Stage::Failed) {
-            Stage::Failed => return None,
-            Stage::Suspect { failure: first, .. } => {
+        match core::mem::replace(&mut account.state, LaneState::Failed) {
+            LaneState::Failed => return None,
+            LaneState::Suspect { failure: first, .. } => {
                 self.suspects -= 1;
                 if flushed {
                     failure = first;
                 }
             }
-            Stage::Open | Stage::Connected => {}
+            LaneState::Open | LaneState::Connected => {}
         }
-        let Failure { cause, vendor_code } = failure;
+        let LaneFailure { cause, vendor_code } = failure;
         let finished = if flushed { 0 } else { earlier };
         Some(Event::Failed { lane, finished, cause, vendor_code })
     }
@@ -258,11 +294,11 @@ impl Ledger {
     ) -> Option<Event> {
         for (account, lane) in accounts.zip(0..=u16::MAX) {
             let Some(account) = account else { continue };
-            let Stage::Suspect { patience_polls, .. } = &mut account.stage else { continue };
-            if account.unfinished == 0 || *patience_polls == 0 {
+            let LaneState::Suspect { grace_polls, .. } = &mut account.state else { continue };
+            if account.unfinished == 0 || *grace_polls == 0 {
                 return self.send_failed(LaneId(lane), account, 0, Cause::Stopped.into());
             }
-            *patience_polls -= 1;
+            *grace_polls -= 1;
         }
         None
     }
@@ -296,8 +332,9 @@ mod tests {
     }
 
     #[test]
-    fn the_default_rail_needs_one_mebibyte_of_entries() {
-        assert_eq!((Ledger::entries_wanted(256, 128) + 1) * 64, 1 << 20);
+    fn a_shallow_lane_borrows_no_more_than_its_send_queue_holds() {
+        let (mut ledger, mut account) = (Ledger::with_budget(4096, 128).unwrap(), connected());
+        assert_eq!(from_fn(|| ledger.charge_within(&mut account, |_| 36).ok()).count(), 36);
     }
 
     #[test]
@@ -329,7 +366,7 @@ mod tests {
     fn a_silent_send_queue_delays_the_report_only_for_a_while() {
         let (mut ledger, mut account) = one_lane_with_work();
         ledger.receive_failed(LANE, &mut account, Cause::LocalLength.into());
-        let report = (0..=PATIENCE_POLLS).find_map(|_| ledger.settle(once(Some(&mut account))));
+        let report = (0..=GRACE_POLLS).find_map(|_| ledger.settle(once(Some(&mut account))));
         assert_eq!(report, failed(0, Cause::BadResponse));
     }
 }

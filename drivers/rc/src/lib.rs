@@ -4,28 +4,32 @@
 //! **This crate is a part of `tidewire`, and promises no API of its own,** beyond the types that
 //! `tidewire` and `tidewire-mlx5` export.
 //!
-//! - [`Ledger`] keeps a rail's one completion queue from overrunning, and decides when and why a
-//!   lane is reported as failed. Each lane has an [`Account`] with it.
-//! - [`LaneBuffer`] is the registered memory that a lane needs for itself.
-//! - [`Inbox`] holds a received message until the core has taken it.
-//! - [`ProbeWords`] are what a peer has set aside for a lane's probes.
-//! - [`abilities`] states what such a rail can do.
+//! | Module | Job |
+//! | --- | --- |
+//! | `ledger` | The [`Ledger`] keeps a completion queue (CQ) from overrunning, and decides when and why a lane is reported as failed. Each lane has an [`Account`] with it |
+//! | `buffer` | A [`LaneBuffer`] is the memory region (MR) that a lane needs for itself. All unsafe code is here |
+//! | `received` | A [`ReceivedFrame`] holds a message until the core has taken it |
+//! | `probe` | [`ProbeWords`] are what a peer has set aside for a lane's probes |
+//!
+//! [`abilities`] states what such a rail can do.
 
 #![no_std]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code, reason = "the device writes its memory at any time")]
 mod buffer;
-mod inbox;
 mod ledger;
 mod probe;
+mod received;
 
-pub use buffer::{LaneBuffer, Outgoing};
-pub use inbox::Inbox;
-pub use ledger::{Account, Failure, Ledger};
+pub use buffer::{LaneBuffer, MessageRoom, Outgoing};
+pub use ledger::{Account, LaneFailure, Ledger};
 pub use probe::ProbeWords;
+pub use received::ReceivedFrame;
 
 use tidewire_core::driver::{Abilities, Fabric, Native, Ordered, PAYLOAD_BYTES_MIN};
 
-/// How many receive buffers a lane keeps posted.
+/// How many receive buffers a lane keeps posted by default, or brings to a shared receive queue.
 pub const RECEIVE_DEPTH: u16 = 32;
 /// The most unfinished work that a lane can be given room for.
 pub const LANE_DEPTH_MAX: u16 = 4096;

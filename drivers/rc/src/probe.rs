@@ -3,35 +3,35 @@
 use crate::LaneBuffer;
 use tidewire_core::driver::{DeviceByte, Span, Target, Work};
 
-/// Two words of the peer's, which work names by one address and two keys: the *source*, which can only
-/// be read, and the *sink*, which can only be written.
+/// Two words of the peer's, which work names by one address and two rkeys: the *source*, which can
+/// only be read, and the *sink*, which can only be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProbeWords {
     address: u64,
-    source_key: u32,
-    /// The source's, if the peer has no sink.
-    sink_key: u32,
+    source_rkey: u32,
+    /// It equals `source_rkey` if the peer has no sink.
+    sink_rkey: u32,
 }
 
 impl ProbeWords {
-    /// Those of a lane that is not connected.
-    pub const NONE: Self = Self { address: 0, source_key: 0, sink_key: 0 };
+    /// The placeholder of a lane that is not connected.
+    pub const NONE: Self = Self { address: 0, source_rkey: 0, sink_rkey: 0 };
 
-    /// Those of a peer with this source, and perhaps a sink.
-    pub fn new(source: Target, sink_key: Option<u32>) -> Self {
+    /// The words of a peer with this source and, if it has one, a sink with this rkey.
+    pub fn new(source: Target, sink_rkey: Option<u32>) -> Self {
         let Target { address, key } = source;
-        Self { address, source_key: key, sink_key: sink_key.unwrap_or(key) }
+        Self { address, source_rkey: key, sink_rkey: sink_rkey.unwrap_or(key) }
     }
 
     /// The word that a plain probe reads.
     #[inline(always)]
     pub const fn source(&self) -> Target {
-        Target { address: self.address, key: self.source_key }
+        Target { address: self.address, key: self.source_rkey }
     }
 
-    /// The key of the sink, if there is one.
+    /// The rkey of the sink, if there is one.
     pub fn sink_key(&self) -> Option<u32> {
-        Some(self.sink_key).filter(|&key| key != self.source_key)
+        Some(self.sink_rkey).filter(|&key| key != self.source_rkey)
     }
 
     /// The work that has a NIC read `byte`, and whether it is fenced. This side's NIC reads a local

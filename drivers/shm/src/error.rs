@@ -16,6 +16,9 @@ pub enum Error {
         /// The system's answer.
         cause: io::Error,
     },
+    /// Shared regions have taken their part of something that the program needs too.
+    #[error("shared regions leave the program {0}")]
+    Scarce(&'static str),
     /// An option is out of range.
     #[error("an shm rail has 1 to 65,536 {name}, not {value}")]
     Option {
@@ -47,10 +50,11 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether a limit on the number or the size of files is what stands in the way. Private memory
-    /// needs no file, and can take the place of [`Pages`](crate::Pages).
+    /// Whether the error comes from a limit on files or mappings. Private memory needs no file, and
+    /// can then take the place of [`Pages`](crate::Pages).
     pub fn is_file_limit(&self) -> bool {
-        matches!(self, Self::System { cause, .. } if is_descriptor_limit(cause) || cause.kind() == io::ErrorKind::FileTooLarge)
+        matches!(self, Self::Scarce(_))
+            || matches!(self, Self::System { cause, .. } if is_descriptor_limit(cause) || cause.kind() == io::ErrorKind::FileTooLarge)
     }
 }
 

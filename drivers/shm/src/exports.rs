@@ -1,53 +1,20 @@
-//! A rail's own regions: their keys, and which of them peers can ask for.
+//! A rail's own regions: their keys, and which of them peers can request.
 
 use crate::error::{Error, during};
-use crate::mapping::{Grant, Layout, Lone, Mapped};
 use crate::pages::Pages;
-use crate::responder::{Responder, Shared};
+use crate::responder::{Responder, SharedRegion};
+use crate::shared::directory::{Directory, slot};
+use crate::sys::mapping::Mapped;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use tidewire_core::driver::{Span, Target};
 use tidewire_core::memory::{Keys, RailKeys};
 
-/// What a rail tells all of its peers.
-#[repr(C)]
-pub(crate) struct Directory {
-    /// Odd while the owner wants to be woken, and new for each sleep.
-    pub nap: Lone,
-    /// Rises when a shared region goes.
-    pub withdrawals: Lone,
-    /// The key of the shared region in each slot, or 0, which is never a key.
-    keys: [AtomicU32; 1 << u16::BITS],
-}
-
-// SAFETY: it consists of atomics, and a peer's gets only relaxed loads.
-unsafe impl Layout for Directory {
-    const NAME: &str = "tidewire-directory";
-    const GRANT: Grant = Grant::Read;
-}
-
-impl Directory {
-    #[inline(always)]
-    pub fn lists(&self, key: u32, slot_mask: u16) -> bool {
-        self.lists_at(key, slot(key, slot_mask) as u16)
-    }
-
-    /// The same, for a key whose slot is known.
-    #[inline(always)]
-    pub fn lists_at(&self, key: u32, slot: u16) -> bool {
-        self.keys[usize::from(slot)].load(Relaxed) == key
-    }
-}
-
-#[inline(always)]
-pub(crate) const fn slot(key: u32, mask: u16) -> usize {
-    (key as u16 & mask) as usize
-}
-
-/// Where the byte at `address` is, if `length` bytes from there lie in a range that starts at `first`.
+/// The offset of `address` in a region of `bytes` bytes that starts at the address `first`, if the
+/// `length` bytes from there all lie in the region.
 #[inline(always)]
 pub(crate) fn offset_of(address: u64, length: u32, first: u64, bytes: usize) -> Option<usize> {
     let offset = address.wrapping_sub(first);
@@ -55,8 +22,8 @@ pub(crate) fn offset_of(address: u64, length: u32, first: u64, bytes: usize) -> 
 }
 
 /// A region as local work finds it, without a lock.
-struct Local {
-    /// Wider than a key, so that none matches [`Local::FREE`].
+struct LocalRegion {
+    /// The key with a bit set above it, so that none matches [`LocalRegion::FREE`].
     key: AtomicU64,
     /// The address by which work names the first byte.
     address: AtomicU64,
@@ -64,16 +31,33 @@ struct Local {
     length: AtomicUsize,
 }
 
-impl Local {
-    const FREE: u64 = u64::MAX;
+impl LocalRegion {
+    const FREE: u64 = 0;
+
+    #[inline(always)]
+    const fn taken(key: u32) -> u64 {
+        1 << u32::BITS | key as u64
+    }
+
+    /// A table of `length` free entries, whose pages take no memory until they are used.
+    fn table(length: usize) -> Box<[Self]> {
+        let layout =
+            std::alloc::Layout::array::<Self>(length.max(1)).expect("there are few enough");
+        // SAFETY: the layout is that of the slice and is not empty, and zeros are a free entry.
+        unsafe {
+            let start = NonNull::new(std::alloc::alloc_zeroed(layout));
+            let start = start.unwrap_or_else(|| std::alloc::handle_alloc_error(layout));
+            Box::from_raw(NonNull::slice_from_raw_parts(start.cast(), length.max(1)).as_ptr())
+        }
+    }
 }
 
-/// The part of a rail that its registrations share.
+/// A rail's table of regions. Its registrations share it, since they may outlive the rail.
 pub(crate) struct Exports {
     pub directory: Mapped<Directory>,
     pub directory_file: OwnedFd,
     pub slot_mask: u16,
-    locals: Box<[Local]>,
+    locals: Box<[LocalRegion]>,
     /// Keys count up and skip the slots in use, so one comes again only after 2³² others.
     last_key: Mutex<u32>,
     pub responder: Arc<Responder>,
@@ -83,13 +67,7 @@ impl Exports {
     /// `slots` is a power of two, at most 65,536.
     pub fn new(slots: usize) -> Result<Self, Error> {
         let (directory, directory_file) = Mapped::create().map_err(during("make its directory"))?;
-        let free = |_| Local {
-            key: Local::FREE.into(),
-            address: AtomicU64::default(),
-            start: AtomicPtr::default(),
-            length: AtomicUsize::default(),
-        };
-        let (slot_mask, locals) = ((slots - 1) as u16, (0..slots).map(free).collect());
+        let (slot_mask, locals) = ((slots - 1) as u16, LocalRegion::table(slots));
         let (last_key, responder) = Default::default();
         Ok(Self { directory, directory_file, slot_mask, locals, last_key, responder })
     }
@@ -101,11 +79,11 @@ impl Exports {
         (span.length as usize <= bytes).then_some(start)
     }
 
-    /// A place in the region of its key, and how many bytes that has from there.
+    /// Where `place` is in the region of its key, and how many bytes the region has from there.
     #[inline(always)]
     pub fn find_rest(&self, place: Target) -> Option<(*mut u8, usize)> {
         let local = self.locals.get(slot(place.key, self.slot_mask))?;
-        if local.key.load(Acquire) != place.key.into() {
+        if local.key.load(Acquire) != LocalRegion::taken(place.key) {
             return None;
         }
         let (start, bytes) = (local.start.load(Relaxed), local.length.load(Relaxed));
@@ -124,17 +102,18 @@ impl Exports {
         let (key, local) = (1..=2 * self.locals.len() as u32)
             .map(|step| last_key.wrapping_add(step))
             .map(|key| (key, &self.locals[slot(key, self.slot_mask)]))
-            .find(|(key, local)| *key != 0 && local.key.load(Acquire) == Local::FREE)
+            .find(|(key, local)| *key != 0 && local.key.load(Acquire) == LocalRegion::FREE)
             .ok_or(Error::RegionsFull(self.locals.len()))?;
         *last_key = key;
         local.address.store(address, Relaxed);
         local.start.store(start.as_ptr(), Relaxed);
         local.length.store(length, Relaxed);
-        local.key.store(key.into(), Release);
+        local.key.store(LocalRegion::taken(key), Release);
         Ok(Registration { exports: self.clone(), key, is_shared: false, pages: None })
     }
 
-    /// The same for pages. If they have any rights, peers that show `secret` get them too.
+    /// Registers pages for local work. If they have any rights, peers that present `secret` can
+    /// also map them.
     pub fn share(
         self: &Arc<Self>,
         pages: &Pages,
@@ -145,8 +124,8 @@ impl Exports {
         registration.pages = Some(pages.clone());
         if pages.file().is_some() {
             let key = registration.key;
-            self.responder.insert(key, Shared { pages: pages.clone(), address, secret })?;
-            self.directory.keys[slot(key, self.slot_mask)].store(key, SeqCst);
+            self.responder.insert(key, SharedRegion { pages: pages.clone(), address, secret })?;
+            self.directory.set_key(slot(key, self.slot_mask), key);
             registration.is_shared = true;
         }
         Ok(registration)
@@ -155,12 +134,13 @@ impl Exports {
     fn remove(&self, key: u32, is_shared: bool) {
         let slot = slot(key, self.slot_mask);
         if is_shared && !self.responder.is_inherited() {
-            self.directory.keys[slot].store(0, SeqCst);
-            self.directory.withdrawals.0.fetch_add(1, SeqCst);
+            self.directory.set_key(slot, 0);
+            let _alone = self.last_key.lock().unwrap_or_else(PoisonError::into_inner);
+            self.directory.note_withdrawal(key);
             self.responder.remove(key);
         }
-        // Last, since another thread may take the slot at once.
-        self.locals[slot].key.store(Local::FREE, Release);
+        // The slot is freed last, since another thread may take it at once.
+        self.locals[slot].key.store(LocalRegion::FREE, Release);
     }
 }
 
@@ -175,7 +155,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// Its key in local work and, if it is shared, in peers'.
+    /// The region's key, in local work and, if the region is shared, in the work of peers.
     pub const fn key(&self) -> u32 {
         self.key
     }
@@ -200,18 +180,5 @@ impl std::fmt::Debug for Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.exports.remove(self.key, self.is_shared);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_directory_keeps_its_layout() {
-        use std::mem::offset_of as at;
-        let offsets = [at!(Directory, nap), at!(Directory, withdrawals), at!(Directory, keys)];
-        assert_eq!((offsets, size_of::<Directory>()), ([0, 128, 256], 262_400));
-        assert_eq!(slot(0x0001_0403, 0x03ff), 3);
     }
 }

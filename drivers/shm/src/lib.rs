@@ -7,7 +7,8 @@
 //! shows their secret is handed the descriptor, by a thread of the owner's rail. From then on a put, a
 //! get or an atomic is a load or a store by the peer, which needs nothing of the owner. Other
 //! memory can be [registered](Shm::register) for the local side of such work, and is reached by peers
-//! through messages. Nothing has a name in any file system.
+//! through messages. With [`Shm::lend_payloads`], the receiver of a long one copies it straight from the
+//! sender's memory where the kernel allows that, unless two copies prove faster. Nothing has a name in any file system.
 //!
 //! ```
 //! use tidewire_conformance::HeapMemory;
@@ -42,11 +43,25 @@
 //! | Memory | One for each | Written by | Holds |
 //! | --- | --- | --- | --- |
 //! | Directory | Rail | Its owner | The live keys, and whether the owner sleeps |
-//! | Bell | Rail | All peers | The lanes that have news, so that a poll skips the others |
+//! | Ready bitmap | Rail | All peers | The lanes that have messages, so that a poll skips the others |
 //! | Outbox | End of a lane | Its owner | Messages, and whether that end is closed |
 //!
 //! Each end of a lane also dials the other's abstract socket. It sends descriptors and wake-ups
 //! there, is asked for regions from there, and learns from the socket's end that the peer has died.
+//!
+//! # Modules
+//!
+//! Each uses only those above it, and `error`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `sys` | System calls, and accesses to memory that other processes write |
+//! | `shared` | The layouts of the directory, the ready bitmap and the outbox |
+//! | `address`, `file_request` | The formats of a lane's address, and of requests for a region's file |
+//! | `pages`, `responder`, `exports` | A rail's own regions, and the thread that hands them to peers |
+//! | `imports` | The secrets of the peers' regions |
+//! | `lane` | One end of a lane: connecting it, its work and its messages |
+//! | `finished`, `rail`, `driver` | Unreported work, the rail's set-up, and the core's `Driver` |
 //!
 //! # Limits
 //!
@@ -61,33 +76,35 @@
 //! - A rail that has both a shared region and a peer has that thread, which takes two more descriptors.
 
 #![cfg(target_os = "linux")]
+#![deny(unsafe_code)]
 
 mod address;
-mod asks;
-mod bell;
-mod copy;
-mod door;
 mod driver;
 mod error;
+#[allow(unsafe_code, reason = "its table is allocated as zeros")]
 mod exports;
+mod file_request;
+mod finished;
 #[cfg(test)]
+#[allow(unsafe_code, reason = "it overwrites shared files")]
 mod hostile;
 mod imports;
+#[allow(unsafe_code, reason = "its work copies between mapped regions")]
 mod lane;
-mod link;
-mod mailbox;
-mod mapping;
 mod pages;
-mod poller;
+#[allow(unsafe_code, reason = "its callers answer for the memory that they register")]
 mod rail;
 mod responder;
-mod scope;
-mod socket;
-mod tally;
-mod windows;
+#[allow(unsafe_code, reason = "its layouts promise to hold any bytes")]
+mod shared;
+#[allow(unsafe_code, reason = "it makes system calls and copies raw memory")]
+mod sys;
 
 pub use driver::SendQueue;
 pub use error::Error;
 pub use exports::Registration;
+pub use lane::connected::Pulls;
 pub use pages::Pages;
 pub use rail::{Options, Shm};
+pub use sys::copy::copy_bytes;
+pub use sys::mapping::acquire;

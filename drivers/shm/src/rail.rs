@@ -1,20 +1,20 @@
-//! One rail, and its slow side.
+//! One rail: its tables, the set-up of its lanes, and the search for events.
 
 use crate::address::Address;
-use crate::asks::Ask;
-use crate::bell::Bell;
-use crate::door::Door;
 use crate::error::{Error, during};
 use crate::exports::{Exports, Registration};
+use crate::file_request::FileRequest;
+use crate::finished::FinishedWork;
 use crate::imports::Imports;
 use crate::lane::Lane;
-use crate::link::Link;
-use crate::mailbox::PAYLOAD_BYTES_MAX;
-use crate::mapping::Mapped;
+use crate::lane::connected::{ConnectedLane, Pulls};
+use crate::lane::listener::LaneListener;
 use crate::pages::Pages;
-use crate::scope::Place;
-use crate::socket::Watch;
-use crate::tally::Tally;
+use crate::shared::outbox::PAYLOAD_BYTES_MAX;
+use crate::shared::ready_bitmap::ReadyBitmap;
+use crate::sys::identity::ProcessIdentity;
+use crate::sys::mapping::{MAPPINGS_MAX, Mapped};
+use crate::sys::socket::SocketSet;
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
@@ -22,9 +22,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use tidewire_core::Limits;
 use tidewire_core::driver::{Event, LaneAddress, LaneId, Setup};
+use tidewire_core::memory::Memory;
 
-/// One lane is looked at unasked after this many polls that found nothing.
-const PATROL_POLLS: u8 = 64;
+/// After this many polls that found nothing, the next lane is polled although it is not marked.
+const POLLS_PER_SCAN: u8 = 64;
 
 /// The sizes of a rail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ const PATROL_POLLS: u8 = 64;
 pub struct Options {
     /// Lanes have numbers below this: 1 to 65,536.
     pub lanes: usize,
-    /// The regions that it must have room for: 1 to 65,536.
+    /// How many regions the rail must have room for: 1 to 65,536.
     pub regions: usize,
     /// While the process has this many mappings of this driver, an imported region is mapped only when
     /// work needs it. The default is half of the kernel's default `vm.max_map_count`.
@@ -41,7 +42,7 @@ pub struct Options {
 
 impl From<Limits> for Options {
     fn from(limits: Limits) -> Self {
-        Self { lanes: limits.lanes, regions: limits.regions.max(1), mappings_max: 32 << 10 }
+        Self { lanes: limits.lanes, regions: limits.regions.max(1), mappings_max: MAPPINGS_MAX }
     }
 }
 
@@ -51,13 +52,13 @@ impl Default for Options {
     }
 }
 
-/// The lanes that are to be looked at, in turn and once each.
-pub(crate) struct Agenda {
+/// The lanes that are to be polled, in order. A lane is in the queue at most once.
+pub(crate) struct PollQueue {
     queue: VecDeque<LaneId>,
-    is_queued: Box<[bool]>,
+    is_queued: Vec<bool>,
 }
 
-impl Agenda {
+impl PollQueue {
     pub fn add(&mut self, lane: LaneId) {
         if let Some(is_queued @ false) = self.is_queued.get_mut(lane.index()) {
             *is_queued = true;
@@ -72,21 +73,24 @@ impl Agenda {
 
 /// A rail to the other processes of this machine, and to this one.
 pub struct Shm {
-    pub(crate) lanes: Box<[Lane]>,
-    /// An entry for each lane.
-    pub(crate) imports: Box<[Imports]>,
-    pub(crate) tally: Tally,
+    /// The lanes by number. The table grows as lanes are opened, and is never empty.
+    pub(crate) lanes: Vec<Lane>,
+    lanes_max: usize,
+    /// The imports of each lane, by lane number.
+    pub(crate) imports: Vec<Imports>,
+    pub(crate) finished: FinishedWork,
     pub(crate) exports: Arc<Exports>,
-    pub(crate) place: Place,
+    pub(crate) identity: ProcessIdentity,
     /// A private copy of a payload, for memory that cannot take a shared one.
     pub(crate) scratch: Box<[u8]>,
-    bell: Mapped<Bell>,
-    bell_file: OwnedFd,
-    pub(crate) agenda: Agenda,
-    patrol_polls: u8,
-    patrolled: usize,
-    watch: Arc<Watch>,
+    ready: Mapped<ReadyBitmap>,
+    ready_file: OwnedFd,
+    pub(crate) poll_queue: PollQueue,
+    polls_until_scan: u8,
+    last_scanned: usize,
+    sockets: Arc<SocketSet>,
     mappings_max: usize,
+    may_lend: bool,
 }
 
 impl Shm {
@@ -97,23 +101,65 @@ impl Shm {
                 return Err(Error::Option { name, value });
             }
         }
-        let (bell, bell_file) = Mapped::create().map_err(during("make its bell"))?;
-        let (queue, is_queued) = (VecDeque::with_capacity(lanes), vec![false; lanes].into());
-        Ok(Self {
-            lanes: (0..lanes).map(|_| Lane::Closed).collect(),
-            imports: (0..lanes).map(|_| Imports::default()).collect(),
-            tally: Tally::new(),
+        let (ready, ready_file) = Mapped::create().map_err(during("make its ready bitmap"))?;
+        let mut rail = Self {
+            lanes: Vec::new(),
+            lanes_max: lanes,
+            imports: Vec::new(),
+            finished: FinishedWork::new(),
             exports: Arc::new(Exports::new(regions.next_power_of_two())?),
-            place: Place::here()?,
+            identity: ProcessIdentity::here()?,
             scratch: vec![0; PAYLOAD_BYTES_MAX].into(),
-            bell,
-            bell_file,
-            agenda: Agenda { queue, is_queued },
-            patrol_polls: PATROL_POLLS,
-            patrolled: 0,
-            watch: Watch::new().map_err(during("make its wake-up descriptor"))?.into(),
+            ready,
+            ready_file,
+            poll_queue: PollQueue { queue: VecDeque::new(), is_queued: Vec::new() },
+            polls_until_scan: POLLS_PER_SCAN,
+            last_scanned: 0,
+            sockets: SocketSet::new().map_err(during("make its wake-up descriptor"))?.into(),
             mappings_max,
-        })
+            may_lend: false,
+        };
+        rail.make_room(LaneId(0));
+        Ok(rail)
+    }
+
+    /// Lengthens the tables for a lane, unless its number is too high.
+    fn make_room(&mut self, lane: LaneId) {
+        let length = self.lanes.len().max(self.lanes_max.min(lane.index() + 1));
+        self.lanes.resize_with(length, || Lane::Closed);
+        self.imports.resize_with(length, Imports::default);
+        self.poll_queue.is_queued.resize(length, false);
+        self.poll_queue.queue.reserve(length - self.poll_queue.queue.len());
+    }
+
+    /// Leaves long payloads in their regions on the lanes that connect from now on, for peers to pull.
+    ///
+    /// # Safety
+    ///
+    /// The [cells](Memory::cells) of a payload must stay readable after its work has finished, until the peer
+    /// has received it, its lane is closed, or [`withdraw`](Self::withdraw) has been called for its region.
+    pub const unsafe fn lend_payloads(&mut self) {
+        self.may_lend = true;
+    }
+
+    /// Stops peers from pulling from a region. Messages that were sent from it still arrive whole,
+    /// from a copy.
+    pub fn withdraw(&mut self, memory: &impl Memory) {
+        let Some(cells) = memory.cells() else { return };
+        for lane in &mut self.lanes {
+            if let Lane::Connected(connected) = lane {
+                connected.withdraw(cells);
+            }
+        }
+    }
+
+    /// The directions in which long payloads are pulled on a lane, once it is connected.
+    pub fn pulls(&self, lane: LaneId) -> Option<Pulls> {
+        if let Lane::Connected(connected) = self.lanes.get(lane.index())? {
+            Some(connected.pulls())
+        } else {
+            None
+        }
     }
 
     /// Registers pages for local work and, with their rights, for each peer that
@@ -154,19 +200,19 @@ impl Shm {
     /// or hands over or withdraws a region. A caller that never sleeps must still check it now and then,
     /// since nothing else tells of a peer's death.
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
-        self.watch.as_fd()
+        self.sockets.as_fd()
     }
 
     /// Takes what made [`wake_fd`](Self::wake_fd) readable, without blocking. Poll afterwards, and
     /// arm again before the next sleep.
     pub fn service(&mut self) {
-        let nap = &self.exports.directory.nap.0;
-        nap.store(nap.load(Relaxed).next_multiple_of(2), Relaxed);
-        // Enough for every socket, however often a peer makes its own readable again.
+        let sleep_epoch = &self.exports.directory.sleep_epoch.0;
+        sleep_epoch.store(sleep_epoch.load(Relaxed).next_multiple_of(2), Relaxed);
+        // This many rounds reach every socket, however often a peer makes its own readable again.
         for _ in 0..=self.lanes.len() {
-            let stirred = self.watch.take();
-            stirred.iter().for_each(|&lane| self.attend(lane));
-            if !stirred.is_full() {
+            let changed = self.sockets.take();
+            changed.iter().for_each(|&lane| self.service_lane(lane));
+            if !changed.is_full() {
                 break;
             }
         }
@@ -177,73 +223,81 @@ impl Shm {
         self.lanes.iter_mut().for_each(|lane| lane.end(Lane::Closed));
     }
 
-    fn attend(&mut self, lane: LaneId) {
+    fn service_lane(&mut self, lane: LaneId) {
         if let Some(state) = self.lanes.get_mut(lane.index()) {
-            state.attend(&self.watch, &mut self.imports[lane.index()]);
-            self.agenda.add(lane);
+            state.service(&self.sockets, &mut self.imports[lane.index()]);
+            self.poll_queue.add(lane);
         }
     }
 
-    /// Takes the peer's call, if the lane waits for that.
+    /// Accepts the peer's connection, if the lane is waiting for it.
     #[cold]
     #[inline(never)]
-    pub(crate) fn join(&mut self, lane: LaneId) {
-        if let Some(Lane::Calling(..)) = self.lanes.get(lane.index()) {
-            self.attend(lane);
+    pub(crate) fn finish_connecting(&mut self, lane: LaneId) {
+        if let Some(Lane::Connecting(..)) = self.lanes.get(lane.index()) {
+            self.service_lane(lane);
         }
     }
 
-    /// Keeps a region's secret for a lane, and asks for the region as soon as the lane has joined.
-    pub(crate) fn add_import(&mut self, lane: LaneId, ask: Ask) {
-        self.join(lane);
+    /// Keeps a region's secret for a lane, and requests the region's file as soon as the lane is
+    /// connected.
+    pub(crate) fn add_import(&mut self, lane: LaneId, request: FileRequest) {
+        self.make_room(lane);
+        self.finish_connecting(lane);
         let Some(imports) = self.imports.get_mut(lane.index()) else { return };
-        imports.insert(ask);
-        if let Lane::Joined(link) = &mut self.lanes[lane.index()] {
-            link.import(imports);
-            // That may have found the peer dead.
-            self.agenda.add(lane);
+        imports.insert(request);
+        if let Lane::Connected(connected) = &mut self.lanes[lane.index()] {
+            connected.import(imports);
+            // The import may have found the peer dead, which the next poll must report.
+            self.poll_queue.add(lane);
         }
     }
 
     #[inline(always)]
-    pub(crate) fn link(&mut self, lane: LaneId) -> Option<&mut Link> {
-        if let Lane::Joined(link) = self.lanes.get_mut(lane.index())? { Some(link) } else { None }
+    pub(crate) fn connected(&mut self, lane: LaneId) -> Option<&mut ConnectedLane> {
+        if let Lane::Connected(connected) = self.lanes.get_mut(lane.index())? {
+            Some(connected)
+        } else {
+            None
+        }
     }
 
-    /// Whether no lane needs a look. It reads one shared word, however many lanes there are.
+    /// Whether no lane needs to be polled. It reads one shared word, however many lanes there are.
     #[inline(always)]
     pub(crate) fn is_quiet(&mut self) -> bool {
-        self.patrol_polls = self.patrol_polls.saturating_sub(1);
-        self.patrol_polls > 0 && self.agenda.queue.is_empty() && self.bell.is_silent()
+        self.polls_until_scan = self.polls_until_scan.saturating_sub(1);
+        self.polls_until_scan > 0 && self.poll_queue.queue.is_empty() && self.ready.is_empty()
     }
 
     /// The next message or failure. Lanes take turns.
     #[inline(never)]
-    pub(crate) fn look(&mut self) -> Option<Event> {
-        if self.patrol_polls == 0 {
-            (self.patrol_polls, self.patrolled) =
-                (PATROL_POLLS, (self.patrolled + 1) % self.lanes.len());
-            if let Lane::Joined(_) = self.lanes[self.patrolled] {
-                self.agenda.add(LaneId(self.patrolled as u16));
+    pub(crate) fn next_event(&mut self) -> Option<Event> {
+        if self.polls_until_scan == 0 {
+            (self.polls_until_scan, self.last_scanned) =
+                (POLLS_PER_SCAN, (self.last_scanned + 1) % self.lanes.len());
+            if let Lane::Connected(_) = self.lanes[self.last_scanned] {
+                self.poll_queue.add(LaneId(self.last_scanned as u16));
             }
         }
-        if !self.bell.is_silent() {
-            self.bell.take(self.lanes.len(), |lane| self.agenda.add(lane));
+        if !self.ready.is_empty() {
+            self.ready.take(self.lanes.len(), |lane| self.poll_queue.add(lane));
         }
-        while let Some(lane) = self.agenda.take() {
+        while let Some(lane) = self.poll_queue.take() {
             let state = &mut self.lanes[lane.index()];
-            if let Lane::Calling(..) = state {
-                state.attend(&self.watch, &mut self.imports[lane.index()]);
+            if let Lane::Connecting(..) = state {
+                state.service(&self.sockets, &mut self.imports[lane.index()]);
             }
             let found = match state {
-                Lane::Joined(link) => link.look(&mut self.imports[lane.index()]),
+                Lane::Connected(connected) => {
+                    connected.has_message(&mut self.imports[lane.index()])
+                }
                 Lane::Failing(cause) => Err(*cause),
                 _ => Ok(false),
             };
             match found {
                 Ok(false) => {}
                 Ok(true) => {
-                    self.agenda.add(lane);
+                    self.poll_queue.add(lane);
                     return Some(Event::Message { lane });
                 }
                 Err(cause) => {
@@ -260,37 +314,41 @@ impl Setup for Shm {
     type Error = Error;
 
     fn open(&mut self, lane: LaneId) -> Result<LaneAddress, Error> {
+        self.make_room(lane);
         let Some(state @ Lane::Closed) = self.lanes.get_mut(lane.index()) else {
             return Err(Error::Lane { lane, state: "a closed lane of this rail" });
         };
         // The process may have forked since the rail was made.
-        let place = Place { process: std::process::id(), ..self.place };
-        let door = Door::open(place, lane, self.exports.slot_mask);
-        let door = door.map_err(during("open a lane's socket"))?;
-        let address = door.address().encode();
-        *state = Lane::Open(door);
+        let identity = ProcessIdentity { process: std::process::id(), ..self.identity };
+        let listener = LaneListener::open(identity, lane, self.exports.slot_mask);
+        let listener = listener.map_err(during("open a lane's socket"))?;
+        let address = listener.address().encode();
+        *state = Lane::Open(listener);
         Ok(address)
     }
 
     fn connect(&mut self, lane: LaneId, peer: &[u8]) -> Result<(), Error> {
-        let Some(Lane::Open(door)) = self.lanes.get(lane.index()) else {
+        let Some(Lane::Open(listener)) = self.lanes.get(lane.index()) else {
             return Err(Error::Lane { lane, state: "open and unconnected" });
         };
-        let peer = Address::decode(peer).filter(|peer| peer.place.scope == self.place.scope);
-        let (peer, files) = (peer.ok_or(Error::Address)?, (self.bell_file.as_fd(), &*self.exports));
-        let half = Lane::dial(door, &peer, files, &self.watch, self.mappings_max)?;
+        let peer = Address::decode(peer).filter(|peer| peer.identity.scope == self.identity.scope);
+        let (peer, files) =
+            (peer.ok_or(Error::Address)?, (self.ready_file.as_fd(), &*self.exports));
+        let mut half =
+            Lane::dial(listener, &peer, files, &self.sockets, (self.mappings_max, self.may_lend))?;
+        half.regions.reserve(self.imports[lane.index()].len());
         let state = &mut self.lanes[lane.index()];
-        if let Lane::Open(door) = std::mem::replace(state, Lane::Closed) {
-            *state = Lane::Calling(door, half, peer.place);
+        if let Lane::Open(listener) = std::mem::replace(state, Lane::Closed) {
+            *state = Lane::Connecting(listener, half, peer.identity);
         }
-        self.attend(lane);
+        self.service_lane(lane);
         Ok(())
     }
 
     fn close(&mut self, lane: LaneId) {
         if let Some(state) = self.lanes.get_mut(lane.index()) {
             state.end(Lane::Closed);
-            self.tally.forget(lane);
+            self.finished.forget(lane);
         }
     }
 }

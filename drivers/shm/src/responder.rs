@@ -1,14 +1,14 @@
-//! Handing a region's file to each peer that shows its secret.
+//! The thread that hands a region's file to each peer that presents its secret.
 //!
-//! A thread does that, so that peers need no progress of the owner. It starts once the rail has both
-//! a shared region and a peer, and ends with the last peer. It blocks on no peer, and takes one packet
-//! of each in turn.
+//! With it, peers need no progress of the owner. It starts once the rail has both a shared region
+//! and a peer, and ends with the last peer. It blocks on no peer, and takes one packet from each in
+//! turn.
 
-use crate::asks::{Ask, Offer};
 use crate::error::{Error, during};
+use crate::file_request::{FileReply, FileRequest};
 use crate::pages::Pages;
-use crate::poller::Poller;
-use crate::socket::{self, FILES_MAX, HungUp, Socket};
+use crate::sys::poller::Poller;
+use crate::sys::socket::{self, FILES_MAX, HungUp, Socket};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicU32;
@@ -16,18 +16,19 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::{io, process};
+use tidewire_core::Reader;
 use tidewire_fork::SignalsBlocked;
 
 const STACK_BYTES: usize = 256 << 10;
 
 /// A region that peers can ask for.
-pub(crate) struct Shared {
+pub(crate) struct SharedRegion {
     pub pages: Pages,
     pub address: u64,
     pub secret: u64,
 }
 
-struct Peer {
+struct Requester {
     socket: Arc<Socket>,
     has_files: bool,
 }
@@ -38,16 +39,17 @@ struct Thread {
 }
 
 #[derive(Default)]
-struct State {
-    regions: BTreeMap<u32, Shared>,
-    peers: BTreeMap<RawFd, Peer>,
+struct ResponderState {
+    regions: BTreeMap<u32, SharedRegion>,
+    peers: BTreeMap<RawFd, Requester>,
     thread: Option<Thread>,
 }
 
 #[derive(Default)]
 pub(crate) struct Responder {
-    /// The thread holds this while it answers a packet, so what has been removed is never handed over.
-    state: Mutex<State>,
+    /// The thread holds this lock while it answers a packet, so a region that has been removed is
+    /// never handed over.
+    state: Mutex<ResponderState>,
     /// The process that started the thread, or 0 before that.
     process: AtomicU32,
 }
@@ -59,14 +61,14 @@ impl Responder {
         ![0, process::id()].contains(&self.process.load(SeqCst))
     }
 
-    fn state(&self) -> Result<MutexGuard<'_, State>, Error> {
+    fn state(&self) -> Result<MutexGuard<'_, ResponderState>, Error> {
         if self.is_inherited() {
             return Err(Error::Forked);
         }
         Ok(self.state.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub fn insert(self: &Arc<Self>, key: u32, region: Shared) -> Result<(), Error> {
+    pub fn insert(self: &Arc<Self>, key: u32, region: SharedRegion) -> Result<(), Error> {
         let mut state = self.state()?;
         if !state.peers.is_empty() {
             self.start(&mut state)?;
@@ -83,13 +85,13 @@ impl Responder {
         // A peer looks at the directory after it has read its socket, so one packet there is enough.
         for socket in sockets.map(|peer| peer.socket.as_fd()) {
             if !socket::has_unread(socket) {
-                socket::nudge(socket);
+                socket::wake(socket);
             }
         }
     }
 
     /// Starts the thread, unless it runs.
-    fn start(self: &Arc<Self>, state: &mut State) -> Result<(), Error> {
+    fn start(self: &Arc<Self>, state: &mut ResponderState) -> Result<(), Error> {
         if state.thread.is_none() {
             let thread = self.spawn(state).map_err(during("start the thread that shares regions"));
             state.thread = Some(thread?);
@@ -97,7 +99,7 @@ impl Responder {
         Ok(())
     }
 
-    fn spawn(self: &Arc<Self>, state: &State) -> io::Result<Thread> {
+    fn spawn(self: &Arc<Self>, state: &ResponderState) -> io::Result<Thread> {
         let poller = Arc::new(Poller::new()?);
         state.peers.values().try_for_each(|peer| poller.add(peer.socket.as_fd()))?;
         self.process.store(process::id(), SeqCst);
@@ -108,7 +110,7 @@ impl Responder {
 
     fn run(&self, poller: &Poller) {
         while let Some(number) = poller.wait() {
-            let State { regions, peers, .. } =
+            let ResponderState { regions, peers, .. } =
                 &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(peer) = peers.get_mut(&number)
                 && peer.answer(regions).is_err()
@@ -129,40 +131,46 @@ impl Responder {
     }
 }
 
-impl Peer {
-    /// Answers one packet. It fails if the peer is gone, sends no ask, or leaves its answers unread.
-    fn answer(&mut self, regions: &BTreeMap<u32, Shared>) -> Result<(), HungUp> {
-        let (socket, mut buffer) = (self.socket.as_fd(), [0; FILES_MAX * Ask::BYTES]);
-        let Some(mut asks) = socket::receive_bytes(socket, &mut buffer)? else { return Ok(()) };
-        let mut answer = heapless::Vec::<u8, { FILES_MAX * Offer::BYTES }>::new();
+impl Requester {
+    /// Answers one packet. It fails if the peer is gone, sends no request, or leaves its replies
+    /// unread.
+    fn answer(&mut self, regions: &BTreeMap<u32, SharedRegion>) -> Result<(), HungUp> {
+        let (socket, mut buffer) = (self.socket.as_fd(), [0; FILES_MAX * FileRequest::BYTES]);
+        let Some(mut requests) = socket::receive_bytes(socket, &mut buffer)?.map(Reader) else {
+            return Ok(());
+        };
+        let mut answer = heapless::Vec::<u8, { FILES_MAX * FileReply::BYTES }>::new();
         let mut files = heapless::Vec::<_, FILES_MAX>::new();
-        while let Some(Ask { key, secret }) = Ask::decode(&mut asks) {
+        while let Some(FileRequest { key, secret }) = FileRequest::decode(&mut requests) {
             let region = regions.get(&key).filter(|region| region.secret == secret);
-            let offer = region.map_or(Offer::REFUSAL, |Shared { pages, address, .. }| {
-                let (rights, length) = (pages.rights(), pages.length() as u64);
-                Offer { key, rights, address: *address, length }
-            });
-            answer.extend(offer.encode());
+            let reply =
+                region.map_or(FileReply::REFUSAL, |SharedRegion { pages, address, .. }| {
+                    let (rights, length) = (pages.rights(), pages.length() as u64);
+                    FileReply { key, rights, address: *address, length }
+                });
+            answer.extend(reply.encode());
             files.extend(region.and_then(|region| region.pages.file()));
         }
         if answer.is_empty() {
             return Err(HungUp);
         }
         self.has_files |= !files.is_empty();
-        // The kernel limits the files that a user has in flight. Without them the peer's work fails.
+        // The kernel limits the files that a user has in flight. At that limit the reply goes
+        // without them, and the peer's work fails.
         socket::send(socket, &answer, &files)
             .or_else(|_| socket::send(socket, &answer, &[]))
             .or(Err(HungUp))
     }
 }
 
-/// The socket that a lane has dialled. The peer's asks are answered on it until this is dropped.
-pub(crate) struct Outlet {
+/// The socket that a lane has dialled. The responder answers the peer's requests on it until this
+/// is dropped.
+pub(crate) struct ServedSocket {
     responder: Arc<Responder>,
     socket: Arc<Socket>,
 }
 
-impl Outlet {
+impl ServedSocket {
     pub fn new(responder: &Arc<Responder>, socket: Socket) -> Result<Self, Error> {
         let (mut state, socket) = (responder.state()?, Arc::new(socket));
         if !state.regions.is_empty() {
@@ -171,19 +179,19 @@ impl Outlet {
         if let Some(thread) = &state.thread {
             thread.poller.add(socket.as_fd()).map_err(during("watch a lane's sockets"))?;
         }
-        let peer = Peer { socket: socket.clone(), has_files: false };
+        let peer = Requester { socket: socket.clone(), has_files: false };
         state.peers.insert(socket.as_fd().as_raw_fd(), peer);
         Ok(Self { responder: responder.clone(), socket })
     }
 }
 
-impl AsFd for Outlet {
+impl AsFd for ServedSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-impl Drop for Outlet {
+impl Drop for ServedSocket {
     fn drop(&mut self) {
         let Ok(mut state) = self.responder.state() else { return };
         state.peers.remove(&self.as_fd().as_raw_fd());

@@ -2,78 +2,97 @@
 
 use std::mem::{MaybeUninit, replace, take};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::event::epoll::EventFlags;
-use rustix::io::Errno;
+use tidewire_channel::lane::tcp::{PAYLOAD_BYTES_MAX, Ticket, abilities};
 use tidewire_core::driver::{
-    Abilities, Destination, Driver, Event, Fabric, LaneAddress, LaneId, Message, Mode, Native,
-    Ordered, Posted, Queue, Received, Refusal, Setup, Work,
+    Abilities, Destination, Driver, Event, LaneAddress, LaneId, Message, Mode, Posted, Queue,
+    Received, Refusal, Setup, Work,
 };
+use tidewire_core::memory::Memory;
+use tidewire_fork::Uninherited;
 
-use crate::door::Door;
-use crate::error::{Error, Step, Trouble};
-use crate::habits::{Favourite, Rally};
-use crate::inbox::Intake;
-use crate::lane::{Lane, News};
+use crate::delayed_ack::DelayedAck;
+use crate::error::{Error, SocketFailure, Step};
+use crate::hot_lane::HotLane;
+use crate::lane::{AckDelay, Lane, LaneEvent};
 use crate::lanes::Lanes;
-use crate::meeting::Caller;
-use crate::poller::{Poller, Token};
-use crate::wire::{Address, PAYLOAD_BYTES_MAX, Ticket};
-use crate::{Direct, Options};
+use crate::poller::{PollKey, Poller};
+use crate::receive::ReadBuffer;
 
-/// The fabric of every TCP rail.
-pub const FABRIC: Fabric = Fabric(3);
-
-/// A stream holds up nothing but later messages, so this only has to allow the core's largest window.
-const RECEIVE_DEPTH: u16 = 2048;
-const EVENTS_PER_SURVEY: usize = 64;
-const ACCEPTS_PER_SURVEY: usize = 16;
+const EVENTS_PER_EPOLL: usize = 64;
 
 /// A rail of TCP connections, for regions whose memory is `M`.
 pub struct Tcp<M> {
     lanes: Lanes<M>,
-    intake: Intake,
-    /// The lane that has the intake.
+    read_buffer: ReadBuffer,
+    /// The lane whose bytes are in the read buffer.
     reader: Option<LaneId>,
-    /// Whether the sockets have been looked at since `poll` last found nothing. It then finds nothing
-    /// once more without a system call, so that the core answers at once.
-    has_looked: bool,
-    favourite: Favourite,
-    /// The favourite, while epoll does not watch it. Every look reads it.
-    soloist: Option<LaneId>,
-    rally: Rally,
+    /// Whether the sockets have been read since `poll` last found nothing. If so, `poll` returns
+    /// nothing once more without a system call, so that the core answers at once.
+    has_read: bool,
+    hot_lane: HotLane,
+    /// The hot lane, while it is out of the epoll set. Every round then reads it directly.
+    unwatched: Option<LaneId>,
+    delayed_ack: DelayedAck,
+    delay: AckDelay,
     poller: Poller,
-    door: Door,
-    address: SocketAddr,
+    worker_index: u8,
+    /// The peer's listener, which the next lane dials.
+    listener: Option<SocketAddr>,
     error: Option<Error>,
 }
 
-impl<M: Direct> Tcp<M> {
-    /// Starts to listen.
-    pub fn new(options: &Options) -> Result<Self, Error> {
-        let ip = options.check()?;
-        let failed = |errno| Trouble(Step::Listen, errno).at(options.listen);
-        let poller = Poller::new(options.timeout).map_err(failed)?;
-        let door = Door::new(options.listen, &poller).map_err(failed)?;
+impl<M: Memory + Clone> Tcp<M> {
+    /// A rail whose lanes break when their peer's machine has been silent for `timeout`, or their work has waited
+    /// that long for the connection, or for a peer that has stopped reading. The kernel probes an idle lane in whole
+    /// seconds, and needs at least two. It is from 1 ms to a day.
+    pub fn new(timeout: Duration) -> Result<Self, Error> {
+        if !(Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&timeout) {
+            return Err(Error::Timeout(timeout));
+        }
+        let poller =
+            Poller::new(timeout).map_err(|errno| SocketFailure(Step::Start, errno).at(None))?;
         Ok(Self {
             lanes: Lanes::new(),
-            intake: Intake::new(),
+            read_buffer: ReadBuffer::new(),
             reader: None,
-            has_looked: false,
-            favourite: Favourite::default(),
-            soloist: None,
-            rally: Rally::default(),
+            has_read: false,
+            hot_lane: HotLane::default(),
+            unwatched: None,
+            delayed_ack: DelayedAck::default(),
+            delay: AckDelay::InKernel,
             poller,
-            address: SocketAddr::new(ip, door.address().port()),
-            door,
+            worker_index: 0,
+            listener: None,
             error: None,
         })
     }
 
-    /// Where peers are told to dial.
-    pub const fn address(&self) -> SocketAddr {
-        self.address
+    /// Promises that the rail is always polled or armed soon after a doorbell, as under a progress
+    /// thread.
+    pub const fn expect_progress(&mut self) {
+        self.delay = AckDelay::InSendBuffer;
+    }
+
+    /// Sets the index of the rail's worker among those that share a listener. Its tickets carry the
+    /// index, so that the listener can pass each connection to the right worker.
+    pub const fn set_worker_index(&mut self, worker_index: u8) {
+        self.worker_index = worker_index;
+    }
+
+    /// Has the lanes that are connected from now on dial the peer's listener. With `None`, as at first, they wait
+    /// to be dialled. Exactly one of a lane's two sides must dial.
+    pub const fn dial_at(&mut self, listener: Option<SocketAddr>) {
+        self.listener = listener;
+    }
+
+    /// Takes a non-blocking connection from which exactly this ticket has been read. The connection
+    /// is closed unless a lane expects the ticket.
+    pub fn admit(&mut self, connection: Uninherited<OwnedFd>, ticket: Ticket) {
+        self.lanes.with(ticket.lane, |lane| lane.admit(connection, ticket, &self.poller));
     }
 
     /// Becomes readable at the next event after [`arm`](Driver::arm) has returned `true`. It may be
@@ -82,32 +101,30 @@ impl<M: Direct> Tcp<M> {
         self.poller.as_fd()
     }
 
-    /// Takes connections and keeps time. Polling does so too, but only while a lane is open.
+    /// Makes connections and keeps time. Polling does so too, but only while a lane is open.
     pub fn service(&mut self) {
-        self.survey();
+        self.poll_epoll();
     }
 
-    /// Lets go of a region: when this returns, the rail holds no clone of it and never reads it again.
-    /// What was posted from it is still sent whole, from a copy.
+    /// Stops all use of a region: when this returns, the rail holds no clone of it and never reads
+    /// it again. Messages that were posted from it are still sent whole, from a copy.
     pub fn withdraw(&mut self, memory: &M) {
-        let Some(raw) = memory.raw() else { return };
-        let addresses = raw.addr().get()..raw.addr().get() + raw.len();
+        let Some(cells) = memory.cells() else { return };
         let mut wants_tick = false;
         self.lanes.for_each(|lane| {
-            lane.withdraw(&addresses);
+            lane.withdraw(cells);
             wants_tick |= lane.wants_tick();
         });
         self.want_tick(wants_tick);
     }
 
-    /// Why a lane last failed, or a connection could not be taken, unless that was taken before.
+    /// Takes the error with which a lane last failed.
     pub const fn take_error(&mut self) -> Option<Error> {
         self.error.take()
     }
 
-    /// Closes the listener and every lane, for a rail whose work is over but which is not dropped yet.
+    /// Closes every lane, for a rail whose work is over but which is not dropped yet.
     pub fn close_sockets(&mut self) {
-        self.door.close();
         self.lanes.ids().for_each(|lane| self.close(lane));
     }
 
@@ -117,71 +134,72 @@ impl<M: Direct> Tcp<M> {
         }
     }
 
-    /// The next event that needs no look at the sockets.
+    /// The next event that is known without polling the sockets.
     fn next_event(&mut self) -> Option<Event> {
         loop {
             if let Some(event) = self.next_message() {
                 return Some(event);
             }
             let lane = self.lanes.pop()?;
-            match self.lanes.with(lane, |open| open.news(&mut self.intake)).flatten() {
+            match self.lanes.with(lane, |open| open.take_event(&mut self.read_buffer)).flatten() {
                 None => {}
-                Some(News::Finished(count)) => {
+                Some(LaneEvent::Finished(count)) => {
                     return Some(Event::Finished { lane, count, value: 0 });
                 }
-                Some(News::Input) => {
+                Some(LaneEvent::Input) => {
                     self.reader = Some(lane);
-                    self.favourite.note_input(lane);
+                    self.hot_lane.note_input(lane);
                 }
-                Some(News::More) => {
+                Some(LaneEvent::More) => {
                     self.reader = Some(lane);
                     return Some(Event::Message { lane });
                 }
-                Some(News::Broken(trouble)) => {
+                Some(LaneEvent::Broken(failure)) => {
                     let peer = self.lanes.get(lane).and_then(Lane::peer);
-                    self.error = Some(trouble.at(peer.unwrap_or(self.address)));
-                    let (cause, vendor_code) = (trouble.cause(), trouble.code());
+                    self.error = Some(failure.at(peer));
+                    let (cause, vendor_code) = (failure.cause(), failure.code());
                     return Some(Event::Failed { lane, finished: 0, cause, vendor_code });
                 }
             }
         }
     }
 
-    /// Announces the next message in the intake, or frees that.
+    /// Announces the next message in the read buffer. If there is none, the buffer is freed for
+    /// another lane.
     fn next_message(&mut self) -> Option<Event> {
         let lane = self.reader?;
         let payload_bytes = self.lanes.with(lane, |open| {
-            let payload_bytes = open.advance(&mut self.intake);
-            if payload_bytes.is_none() && self.intake.release() {
+            let payload_bytes = open.advance(&mut self.read_buffer);
+            if payload_bytes.is_none() && self.read_buffer.release() {
                 open.wake(EventFlags::IN);
             }
             payload_bytes
         });
         self.reader = payload_bytes.flatten().and(Some(lane));
-        self.rally.note_message(lane, payload_bytes?? > 0);
+        self.delayed_ack.note_message(lane, payload_bytes?? > 0);
         Some(Event::Message { lane })
     }
 
-    fn look(&mut self) {
-        self.rally.note_look();
-        self.intake.begin_round();
-        let can_look = |&lane: &LaneId| self.lanes.get(lane).is_some_and(Lane::is_between_messages);
-        let favourite = self.favourite.pick().filter(can_look);
-        self.set_soloist(favourite.filter(|_| self.favourite.is_solo()));
-        if favourite.is_none() || self.favourite.is_survey_due() {
-            self.survey();
+    fn begin_round(&mut self) {
+        self.delayed_ack.note_round();
+        self.read_buffer.begin_round();
+        let can_read = |&lane: &LaneId| self.lanes.get(lane).is_some_and(Lane::is_between_messages);
+        let hot_lane = self.hot_lane.pick().filter(can_read);
+        self.set_unwatched(hot_lane.filter(|_| self.hot_lane.may_leave_epoll()));
+        if hot_lane.is_none() || self.hot_lane.is_epoll_due() {
+            self.poll_epoll();
         }
-        if let Some(lane) = favourite {
+        if let Some(lane) = hot_lane {
             self.lanes.with(lane, |lane| lane.wake(EventFlags::IN));
         }
     }
 
-    fn set_soloist(&mut self, next: Option<LaneId>) {
-        if next == self.soloist {
+    fn set_unwatched(&mut self, next: Option<LaneId>) {
+        if next == self.unwatched {
             return;
         }
-        if let Some(lane) = replace(&mut self.soloist, next) {
-            self.favourite.end_solo();
+        if let Some(lane) = replace(&mut self.unwatched, next) {
+            self.hot_lane.note_back_in_epoll();
             self.lanes.with(lane, |lane| lane.set_watched(true));
         }
         if let Some(lane) = next {
@@ -189,19 +207,14 @@ impl<M: Direct> Tcp<M> {
         }
     }
 
-    /// Deals with the descriptors that are ready, and returns whether any was.
-    fn survey(&mut self) -> bool {
-        let mut room = [MaybeUninit::uninit(); EVENTS_PER_SURVEY];
+    /// Asks epoll which descriptors are ready, handles them, and returns whether there were any.
+    fn poll_epoll(&mut self) -> bool {
+        let mut room = [MaybeUninit::uninit(); EVENTS_PER_EPOLL];
         let (events, mut has_ticked) = (self.poller.ready(&mut room), false);
         for &event in events {
-            match Token::of(event) {
-                Token::Lane(lane) => _ = self.lanes.with(lane, |lane| lane.wake(event.flags)),
-                Token::Stranger(slot) => {
-                    let known = self.door.hear(slot);
-                    self.admit(known);
-                }
-                Token::Listener => self.accept(),
-                Token::Timer => has_ticked = true,
+            match PollKey::of(event) {
+                PollKey::Lane(lane) => _ = self.lanes.with(lane, |lane| lane.wake(event.flags)),
+                PollKey::Timer => has_ticked = true,
             }
         }
         if has_ticked {
@@ -211,29 +224,9 @@ impl<M: Direct> Tcp<M> {
     }
 
     #[cold]
-    fn accept(&mut self) {
-        for _ in 0..ACCEPTS_PER_SURVEY {
-            match self.door.accept(&mut self.poller) {
-                Ok(known) => self.admit(known),
-                Err(Errno::AGAIN) => break,
-                Err(errno) => {
-                    self.error = Some(Trouble(Step::Accept, errno).at(self.door.address()));
-                    break;
-                }
-            }
-        }
-    }
-
-    fn admit(&mut self, known: Option<(Caller, Ticket)>) {
-        if let Some((caller, ticket)) = known {
-            self.lanes.with(ticket.lane, |lane| lane.admit(caller, ticket));
-        }
-    }
-
-    #[cold]
     fn tick(&mut self) {
         self.poller.take_tick();
-        let mut wants_tick = self.door.tick();
+        let mut wants_tick = false;
         self.lanes.for_each(|lane| {
             lane.tick(self.poller.timeout_ticks());
             wants_tick |= lane.wants_tick();
@@ -241,30 +234,22 @@ impl<M: Direct> Tcp<M> {
         self.want_tick(wants_tick);
     }
 
-    /// Sends an acknowledgement that has waited for an answer in vain.
-    fn end_rally(&mut self) {
-        if let Some(lane) = self.rally.note_poll() {
+    /// Sends an acknowledgement that was delayed for an answer which has not come.
+    fn flush_delayed_ack(&mut self) {
+        if let Some(lane) = self.delayed_ack.note_poll() {
             self.lanes.with(lane, Lane::push);
         }
     }
 }
 
-impl<M: Direct> Driver<M> for Tcp<M> {
+impl<M: Memory + Clone> Driver<M> for Tcp<M> {
     type Queue<'a>
         = SendQueue<'a, M>
     where
         Self: 'a;
 
     fn abilities(&self) -> Abilities {
-        Abilities {
-            fabric: FABRIC,
-            native: Native::empty(),
-            ordered: Ordered::empty(),
-            inline_bytes_max: 0,
-            transfer_bytes_max: 0,
-            payload_bytes_max: PAYLOAD_BYTES_MAX,
-            receive_depth: RECEIVE_DEPTH,
-        }
+        abilities(PAYLOAD_BYTES_MAX)
     }
 
     fn queue(&mut self, lane: LaneId) -> Option<SendQueue<'_, M>> {
@@ -275,16 +260,16 @@ impl<M: Direct> Driver<M> for Tcp<M> {
         if self.lanes.is_empty() {
             return None;
         }
-        self.end_rally();
+        self.flush_delayed_ack();
         loop {
             if let Some(event) = self.next_event() {
                 return Some(event);
             }
-            if take(&mut self.has_looked) {
+            if take(&mut self.has_read) {
                 return None;
             }
-            self.has_looked = true;
-            self.look();
+            self.has_read = true;
+            self.begin_round();
         }
     }
 
@@ -296,25 +281,37 @@ impl<M: Direct> Driver<M> for Tcp<M> {
         if self.reader != Some(lane) {
             return Received::Fault;
         }
-        let received = self.lanes.with(lane, |lane| lane.receive(&mut self.intake, destination));
+        let received =
+            self.lanes.with(lane, |lane| lane.receive(&mut self.read_buffer, destination));
         received.unwrap_or(Received::Fault)
     }
 
-    /// What is ready already would raise no edge, so it says `false` if anything is.
+    /// Returns `false` if a descriptor is ready already, since that would raise no edge.
     fn arm(&mut self) -> bool {
-        self.end_rally();
-        self.set_soloist(None);
-        !self.survey()
+        self.flush_delayed_ack();
+        self.set_unwatched(None);
+        !self.poll_epoll()
+    }
+
+    fn release_payloads(&mut self, lane: LaneId, memory: &M) -> bool {
+        let wants_tick = memory.cells().and_then(|cells| {
+            self.lanes.with(lane, |lane| {
+                lane.withdraw(cells);
+                lane.wants_tick()
+            })
+        });
+        self.want_tick(wants_tick == Some(true));
+        true
     }
 }
 
 /// The send queue of one lane of [`Tcp`].
-pub struct SendQueue<'a, M: Direct> {
+pub struct SendQueue<'a, M: Memory + Clone> {
     rail: &'a mut Tcp<M>,
     lane: LaneId,
 }
 
-impl<M: Direct> Queue<M> for SendQueue<'_, M> {
+impl<M: Memory + Clone> Queue<M> for SendQueue<'_, M> {
     fn post(&mut self, work: Work<'_, M>, _: Mode) -> Result<Posted, Refusal> {
         let Work::Send { header, payload } = work else { return Err(Refusal::Fault) };
         let answer = self.rail.lanes.with(self.lane, |lane| lane.post(header, &payload));
@@ -322,60 +319,58 @@ impl<M: Direct> Queue<M> for SendQueue<'_, M> {
     }
 
     fn ring(&mut self) {
-        let may_hold = self.rail.rally.note_ring(self.lane);
+        let delay =
+            if self.rail.delayed_ack.note_ring(self.lane) { self.rail.delay } else { AckDelay::No };
         let wants_tick = self.rail.lanes.with(self.lane, |lane| {
-            lane.ring(may_hold);
+            lane.ring(delay);
             lane.wants_tick()
         });
         self.rail.want_tick(wants_tick == Some(true));
     }
 }
 
-impl<M: Direct> Setup for Tcp<M> {
+impl<M: Memory + Clone> Setup for Tcp<M> {
     type Error = Error;
 
     fn open(&mut self, lane: LaneId) -> Result<LaneAddress, Error> {
         if self.lanes.get(lane).is_some() {
             return Err(Error::Lane { lane, state: "open already" });
         }
-        let failed = |cause| Error::Socket { step: Step::Open, address: self.address, cause };
+        let failed = |cause| Error::Socket { step: Step::Open, peer: None, cause };
         let mut secret = [0; _];
         getrandom::fill(&mut secret)
             .map_err(|error| failed(std::io::Error::other(error.to_string())))?;
-        let ticket = Ticket { lane, secret: u128::from_le_bytes(secret) };
-        let own = Address { socket: self.address, ticket };
+        let own =
+            Ticket { worker_index: self.worker_index, lane, secret: u128::from_le_bytes(secret) };
         self.lanes.insert(lane, Lane::new(own).map_err(failed)?);
         Ok(own.encode().into())
     }
 
     fn connect(&mut self, lane: LaneId, peer: &[u8]) -> Result<(), Error> {
         let open = self.lanes.get(lane).ok_or(Error::Lane { lane, state: "not open" })?;
-        if open.peer().is_some() {
+        if open.is_connected() {
             return Err(Error::Lane { lane, state: "connected already" });
         }
-        let address = Address::decode(peer).ok().filter(|address| !open.is_at(address));
-        let mut address = address.ok_or(Error::Address(peer.len()))?;
-        // A link-local address means something only on an interface, which is the listener's.
-        if let (SocketAddr::V6(theirs), SocketAddr::V6(ours)) =
-            (&mut address.socket, self.door.address())
-        {
-            theirs.set_scope_id(ours.scope_id());
-        }
-        let begun = self.lanes.with(lane, |lane| lane.connect(address, &self.poller));
-        begun.unwrap_or(Ok(())).map_err(|trouble| trouble.at(address.socket))
+        let ticket = Ticket::decode(peer).ok().flatten().filter(|&ticket| !open.has(ticket));
+        let ticket = ticket.ok_or(Error::Address(peer.len()))?;
+        let begun = self.lanes.with(lane, |lane| {
+            lane.connect(ticket, self.listener, &self.poller)
+                .map_err(|failure| failure.at(lane.peer()))
+        });
+        begun.unwrap_or(Ok(()))
     }
 
     fn close(&mut self, lane: LaneId) {
         if self.reader.take_if(|reader| *reader == lane).is_some() {
-            self.intake.release();
+            self.read_buffer.release();
         }
-        self.soloist.take_if(|soloist| *soloist == lane);
+        self.unwatched.take_if(|unwatched| *unwatched == lane);
         self.lanes.remove(lane);
     }
 }
 
 impl<M> std::fmt::Debug for Tcp<M> {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Tcp").field("address", &self.address).finish_non_exhaustive()
+        out.debug_struct("Tcp").field("worker_index", &self.worker_index).finish_non_exhaustive()
     }
 }

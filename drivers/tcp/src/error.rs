@@ -1,7 +1,7 @@
 //! Why a rail could not start, or a lane could not be made or kept.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -14,9 +14,6 @@ pub enum Error {
     /// The timeout is out of range.
     #[error("the tcp timeout is {0:?}, and must be from 1 ms to a day")]
     Timeout(Duration),
-    /// Peers would be told an address that names no machine.
-    #[error("peers cannot dial {0}: advertise one of this machine's addresses")]
-    Advertise(IpAddr),
     /// The lane is in no state for the call.
     #[error("tcp lane {} is {state}", lane.0)]
     Lane {
@@ -29,12 +26,12 @@ pub enum Error {
     #[error("the peer's {0} bytes are not another tcp lane's address: do both run one version?")]
     Address(usize),
     /// A step failed.
-    #[error("could not {step} {address}: {cause}{}", hint(*step, *address, cause))]
+    #[error("could not {step}{}: {cause}{}", describe_peer(*step, *peer), hint(*step, cause))]
     Socket {
         /// The step.
         step: Step,
-        /// The peer's listener, or for a step that has no peer this rail's.
-        address: SocketAddr,
+        /// The other end of the connection, if there is one.
+        peer: Option<SocketAddr>,
         /// What went wrong.
         cause: io::Error,
     },
@@ -44,14 +41,11 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Step {
-    /// Starting the listener.
-    #[error("listen for tcp lanes on")]
-    Listen,
-    /// Taking a connection.
-    #[error("take a tcp lane's connection on")]
-    Accept,
+    /// Making the rail's descriptors.
+    #[error("start the tcp driver")]
+    Start,
     /// Making a lane's buffer and secret.
-    #[error("open a tcp lane on")]
+    #[error("open a tcp lane")]
     Open,
     /// Making a connection.
     #[error("dial a tcp lane to")]
@@ -67,23 +61,23 @@ pub enum Step {
     Receive,
 }
 
-/// What the peer sent is not in the format, or lacks the secret.
-pub(crate) const GARBAGE: Errno = Errno::PROTO;
+/// The error for a peer whose bytes are not in the format, or lack the secret.
+pub(crate) const PROTOCOL_ERROR: Errno = Errno::PROTO;
 
-/// A failed step, in a form that the data path can keep.
+/// A failed step and its error number. Unlike an [`Error`], the data path can keep and copy it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Trouble(pub Step, pub Errno);
+pub(crate) struct SocketFailure(pub Step, pub Errno);
 
-impl Trouble {
-    pub fn at(self, address: SocketAddr) -> Error {
-        Error::Socket { step: self.0, address, cause: self.1.into() }
+impl SocketFailure {
+    pub fn at(self, peer: Option<SocketAddr>) -> Error {
+        Error::Socket { step: self.0, peer, cause: self.1.into() }
     }
 
-    /// Only a connection that was made counts as stopped, so the core backs off from one that
-    /// cannot be.
+    /// The cause to report. Only a connection that was made counts as stopped, so that the core
+    /// backs off from one that cannot be made.
     pub const fn cause(self) -> Cause {
         match self {
-            Self(_, GARBAGE) => Cause::BadResponse,
+            Self(_, PROTOCOL_ERROR) => Cause::BadResponse,
             Self(Step::Send | Step::Receive, Errno::CONNRESET | Errno::PIPE) => Cause::Stopped,
             Self(_, Errno::FAULT | Errno::NOMEM | Errno::NOBUFS) => Cause::Device,
             _ => Cause::RetriesExceeded,
@@ -95,21 +89,24 @@ impl Trouble {
     }
 }
 
-fn hint(step: Step, address: SocketAddr, cause: &io::Error) -> &'static str {
+fn describe_peer(step: Step, peer: Option<SocketAddr>) -> String {
+    match (step, peer) {
+        (Step::Start | Step::Open, _) => String::new(),
+        (_, None) => " the peer".into(),
+        (_, Some(peer)) => format!(" {peer}"),
+    }
+}
+
+fn hint(step: Step, cause: &io::Error) -> &'static str {
     let Some(errno) = Errno::from_io_error(cause) else { return "" };
     match (step, errno) {
         (_, Errno::MFILE | Errno::NFILE) => "; each lane takes a descriptor, so raise `ulimit -n`",
         (_, Errno::AFNOSUPPORT) => "; this machine lacks that version of IP",
         (_, Errno::FAULT) => "; a region's memory is not mapped",
-        (_, GARBAGE) => "; what is there is not the peer, or runs another version",
-        (Step::Listen, Errno::ADDRINUSE) => "; choose another port, or 0 for a free one",
-        (Step::Listen, Errno::ADDRNOTAVAIL) => "; no interface of this machine has that address",
-        (Step::Listen, Errno::ACCESS) => "; ports below 1024 need privileges",
-        (Step::Listen | Step::Accept | Step::Open, _) => "",
-        (Step::Dial, _) if address.ip().is_loopback() => {
-            "; the peer has ended, or is on another machine and neither side listens on a routable address"
-        }
-        (Step::Dial, _) => "; check the address that the peer advertises, the route and firewalls",
+        (_, PROTOCOL_ERROR) => "; what is there is not the peer, or runs another version",
+        (Step::Start | Step::Open, _) => "",
+        (Step::Dial, Errno::CONNREFUSED) => "; the peer has ended",
+        (Step::Dial, _) => "; check the link, the route and firewalls",
         (Step::Greet, Errno::TIMEDOUT) => {
             "; the peer makes no progress, or a firewall keeps its connection out"
         }

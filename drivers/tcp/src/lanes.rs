@@ -1,26 +1,27 @@
-//! A rail's lanes, and the queue of those that have news.
+//! A rail's lanes, and the queue of those that have events.
 
 use std::collections::VecDeque;
 
 use tidewire_core::driver::LaneId;
+use tidewire_core::memory::Memory;
 
 use crate::lane::Lane;
-use crate::memory::Direct;
 
-struct Entry<M> {
+struct LaneEntry<M> {
     lane: Lane<M>,
     is_queued: bool,
 }
 
-/// Every change to a lane goes through [`with`](Self::with), so one that has news is always queued.
+/// The table of lanes. Every change to a lane goes through [`with`](Self::with), so one that has an
+/// event is always queued.
 pub(crate) struct Lanes<M> {
-    entries: Vec<Option<Box<Entry<M>>>>,
-    /// Has room for every open lane.
+    entries: Vec<Option<Box<LaneEntry<M>>>>,
+    /// The lanes that have events. It has room for every open lane.
     queue: VecDeque<LaneId>,
     open: usize,
 }
 
-impl<M: Direct> Lanes<M> {
+impl<M: Memory + Clone> Lanes<M> {
     pub const fn new() -> Self {
         Self { entries: Vec::new(), queue: VecDeque::new(), open: 0 }
     }
@@ -33,15 +34,15 @@ impl<M: Direct> Lanes<M> {
         self.entries.get(id.index())?.as_ref().map(|entry| &entry.lane)
     }
 
-    /// Includes some that are not open.
+    /// The numbers of all open lanes, and of some that are not open.
     pub fn ids(&self) -> impl Iterator<Item = LaneId> + use<M> {
         (0..self.entries.len()).map(|index| LaneId(index as u16))
     }
 
-    /// The lane must not be open.
+    /// Adds a lane, whose number must not be open.
     pub fn insert(&mut self, id: LaneId, lane: Lane<M>) {
         self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
-        self.entries[id.index()] = Some(Box::new(Entry { lane, is_queued: false }));
+        self.entries[id.index()] = Some(Box::new(LaneEntry { lane, is_queued: false }));
         self.open += 1;
         self.queue.reserve(self.open - self.queue.len());
     }
@@ -59,7 +60,7 @@ impl<M: Direct> Lanes<M> {
     pub fn with<T>(&mut self, id: LaneId, act: impl FnOnce(&mut Lane<M>) -> T) -> Option<T> {
         let entry = self.entries.get_mut(id.index())?.as_mut()?;
         let result = act(&mut entry.lane);
-        if !entry.is_queued && entry.lane.has_news() {
+        if !entry.is_queued && entry.lane.has_event() {
             entry.is_queued = true;
             self.queue.push_back(id);
         }

@@ -6,17 +6,17 @@
 //!
 //! # Embedding
 //!
-//! Implement [`Direct`] for the regions' memory, and make a [`Tcp`]. Watch [`Tcp::wake_fd`], and call
+//! Make a [`Tcp`], for memory whose clones share their bytes. Watch [`Tcp::wake_fd`], and call
 //! [`Tcp::service`] when it is readable. Call [`Tcp::withdraw`] for each region that is deregistered.
 //! When a lane fails, [`Tcp::take_error`] says why in full.
 //!
 //! # Connections
 //!
-//! `connect` only begins a lane's connection. Polling completes it, and work waits meanwhile. It is
-//! enough that one side can reach the other; [`wire`] says who dials, and has every format.
+//! A rail has no listener, so that lanes can share the port of the control channel. One side of a lane
+//! [dials](Tcp::dial_at) the other's listener. Whoever has that reads the [`Ticket`](tidewire_channel::lane::tcp::Ticket) with which the connection
+//! begins, and hands it to the rail that is to [admit](Tcp::admit) it.
 //!
-//! Whoever connects without a lane's secret is hung up on, at the latest after
-//! [`Options::timeout`]. At most [`STRANGERS_MAX`] such connections are open at a time.
+//! `connect` only begins a lane's connection. Polling completes it, and work waits meanwhile.
 //!
 //! | What happens | [`Cause`](tidewire_core::driver::Cause) |
 //! | --- | --- |
@@ -25,6 +25,18 @@
 //! | The peer sends a malformed frame, or answers without the secret | `BadResponse` |
 //!
 //! The event's vendor code is the system's error number, if there is one.
+//!
+//! # Modules
+//!
+//! Each uses only those above it, and `error`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `poller`, `socket` | Epoll, the timer, and sockets that never block |
+//! | `handshake`, `send`, `receive` | Making a lane's connection, and writing and reading its frames |
+//! | `lane`, `lanes` | The states of one lane, and the table of all |
+//! | `hot_lane`, `delayed_ack` | Two guesses from recent traffic that save system calls |
+//! | `driver` | The rail, which implements the core's `Driver` and `Setup` |
 //!
 //! # Costs
 //!
@@ -38,30 +50,26 @@
 //!   used. It gives back all but 16 KiB of them once it is idle.
 //! - While two peers answer each other's messages at once, an acknowledgement waits in the kernel to
 //!   share a packet with the answer. The next ring or poll sends it, or else the kernel's
-//!   retransmission timer, which takes about 200 ms.
+//!   retransmission timer, which takes about 200 ms. After [`Tcp::expect_progress`] it waits in the
+//!   lane's own buffer, which saves a system call.
 
-#[doc(hidden)]
-pub mod wire;
+#![deny(unsafe_code)]
 
-#[cfg(test)]
-mod conformance;
-mod door;
+mod delayed_ack;
 mod driver;
 mod error;
-mod habits;
-mod inbox;
+mod handshake;
+mod hot_lane;
 mod lane;
 mod lanes;
-mod meeting;
-mod memory;
-mod options;
-mod outbox;
 mod poller;
+#[allow(unsafe_code, reason = "the kernel writes payloads straight to regions")]
+mod receive;
+#[allow(unsafe_code, reason = "the kernel reads payloads straight from regions")]
+mod send;
+#[allow(unsafe_code, reason = "vectored I/O takes raw pointers")]
 mod socket;
 
-pub use door::STRANGERS_MAX;
-pub use driver::{FABRIC, SendQueue, Tcp};
+pub use driver::{SendQueue, Tcp};
 pub use error::{Error, Step};
-pub use memory::Direct;
-pub use options::Options;
-pub use socket::spares_listener;
+pub use tidewire_channel::lane::tcp::FABRIC;

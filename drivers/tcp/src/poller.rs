@@ -17,37 +17,28 @@ const TICK_MAX: Duration = Duration::from_millis(250);
 const TICKS_MIN: u32 = 4;
 const NOW: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 
-/// Whose descriptor is ready. It may be stale, so its owner takes it as a reason to look, no more.
+/// Says whose descriptor is ready. It may be stale, so its owner takes it only as a reason to
+/// check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Token {
+pub(crate) enum PollKey {
     Lane(LaneId),
-    Stranger(u16),
-    Listener,
     Timer,
 }
 
-impl Token {
+impl PollKey {
     fn data(self) -> EventData {
         EventData::new_u64(match self {
             Self::Lane(lane) => lane.0.into(),
-            Self::Stranger(slot) => 1 << 16 | u64::from(slot),
-            Self::Listener => 2 << 16,
-            Self::Timer => 3 << 16,
+            Self::Timer => u64::MAX,
         })
     }
 
     pub fn of(event: Event) -> Self {
-        let data = event.data.u64();
-        match data >> 16 {
-            0 => Self::Lane(LaneId(data as u16)),
-            1 => Self::Stranger(data as u16),
-            2 => Self::Listener,
-            _ => Self::Timer,
-        }
+        event.data.u64().try_into().map_or(Self::Timer, |lane| Self::Lane(LaneId(lane)))
     }
 }
 
-/// A descriptor that a poller watches, by level.
+/// A descriptor that a poller watches, level-triggered.
 pub(crate) struct Watched {
     fd: Uninherited<OwnedFd>,
     epoll: Arc<OwnedFd>,
@@ -55,11 +46,11 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub fn watch(&mut self, token: Token, interest: EventFlags) -> Result<()> {
+    pub fn watch(&mut self, key: PollKey, interest: EventFlags) -> Result<()> {
         if self.is_listed {
-            return epoll::modify(&self.epoll, &self.fd, token.data(), interest);
+            return epoll::modify(&self.epoll, &self.fd, key.data(), interest);
         }
-        epoll::add(&self.epoll, &self.fd, token.data(), interest).map(|()| self.is_listed = true)
+        epoll::add(&self.epoll, &self.fd, key.data(), interest).map(|()| self.is_listed = true)
     }
 
     /// Takes it off the poller's list until the next [`watch`](Self::watch).
@@ -81,8 +72,8 @@ impl Drop for Watched {
     }
 }
 
-/// Time is counted in the ticks that were taken, so a rail that is not polled for a while does not
-/// blame its peers for that.
+/// The epoll set and the timer. Time is counted in the ticks that were taken, so a rail that is not
+/// polled for a while does not blame its peers for the delay.
 pub(crate) struct Poller {
     epoll: Arc<OwnedFd>,
     timer: OwnedFd,
@@ -96,7 +87,7 @@ impl Poller {
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = timerfd_create(TimerfdClockId::Monotonic, flags)?;
-        epoll::add(&epoll, &timer, Token::Timer.data(), EventFlags::IN)?;
+        epoll::add(&epoll, &timer, PollKey::Timer.data(), EventFlags::IN)?;
         let timeout_ticks = TICKS_MIN.max(timeout.div_duration_f32(TICK_MAX).ceil() as u32);
         Ok(Self { epoll, timer, timeout, timeout_ticks, is_ticking: false })
     }
@@ -112,16 +103,16 @@ impl Poller {
     pub fn add(
         &self,
         fd: Uninherited<OwnedFd>,
-        token: Token,
+        key: PollKey,
         interest: EventFlags,
     ) -> Result<Watched> {
-        epoll::add(&self.epoll, &fd, token.data(), interest)?;
+        epoll::add(&self.epoll, &fd, key.data(), interest)?;
         Ok(Watched { fd, epoll: Arc::clone(&self.epoll), is_listed: true })
     }
 
-    /// What is ready now.
+    /// The descriptors that are ready now.
     pub fn ready<'a>(&self, room: &'a mut [std::mem::MaybeUninit<Event>]) -> &'a [Event] {
-        // The only error that can come is a signal, and then the next look finds the same.
+        // The only error that can come is a signal, and the next call then finds the same events.
         epoll::wait(&self.epoll, room, Some(&NOW)).map_or(&[], |(events, _)| events)
     }
 

@@ -9,7 +9,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 use tidewire_fork::Uninherited;
 
-use crate::poller::{Poller, Token, Watched};
+use crate::poller::{PollKey, Poller, Watched};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// The longest pause between keep-alive probes that the kernel takes.
@@ -20,69 +20,24 @@ fn create(address: SocketAddr) -> Result<Uninherited<OwnedFd>> {
     Uninherited::open(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))
 }
 
-/// Listens, and returns the address that it got.
-pub(crate) fn listen(address: SocketAddr, poller: &Poller) -> Result<(Watched, SocketAddr)> {
-    let fd = create(address)?;
-    sockopt::set_socket_reuseaddr(&fd, true)?;
-    if address.is_ipv6() {
-        sockopt::set_ipv6_v6only(&fd, false)?;
-    }
-    // The kernel then keeps a connection back until its first bytes are there. A peer's hello is
-    // read as it is accepted, so a crowd of strangers cannot push the peer out. All works without it.
-    let seconds: libc::c_int = 1;
-    // SAFETY: the option's value is an int, and the call only reads it.
-    unsafe {
-        let (value, length) = ((&raw const seconds).cast(), size_of_val(&seconds) as _);
-        libc::setsockopt(fd.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, length);
-    }
-    net::bind(&fd, &address)?;
-    net::listen(&fd, i32::MAX)?;
-    let bound = net::getsockname(&fd)?.try_into()?;
-    Ok((poller.add(fd, Token::Listener, EventFlags::IN)?, bound))
-}
-
-/// Whether this error of `accept` concerns only one caller, so that the next can be taken at once.
-/// Linux reports a new connection's network errors there.
-pub const fn spares_listener(errno: i32) -> bool {
-    use libc::*;
-    matches!(
-        errno,
-        ECONNABORTED
-            | EINTR
-            | EPERM
-            | ENETDOWN
-            | EPROTO
-            | ENOPROTOOPT
-            | EHOSTDOWN
-            | ENONET
-            | EHOSTUNREACH
-            | EOPNOTSUPP
-            | ENETUNREACH
-    )
-}
-
 /// A connection. Calls that would block move 0 bytes, and the end of the stream is an error.
 pub(crate) struct Socket(Watched);
 
 impl Socket {
     /// Begins to connect. The socket is watched for room, which it has once it is connected.
-    pub fn dial(address: SocketAddr, poller: &Poller, token: Token) -> Result<Self> {
+    pub fn dial(address: SocketAddr, poller: &Poller, key: PollKey) -> Result<Self> {
         let fd = create(address)?;
         match net::connect(&fd, &address) {
-            Ok(()) | Err(Errno::INPROGRESS) => Self::adopt(fd, poller, token, EventFlags::OUT),
+            Ok(()) | Err(Errno::INPROGRESS) => Self::adopt(fd, poller, key, EventFlags::OUT),
             Err(errno) => Err(errno),
         }
     }
 
-    pub fn accept(listener: &Watched, poller: &Poller, token: Token) -> Result<Self> {
-        let fd = Uninherited::open(|| net::accept_with(listener, FLAGS))?;
-        Self::adopt(fd, poller, token, EventFlags::IN)
-    }
-
-    fn adopt(
+    /// Takes a connection that is made, or is being made.
+    pub fn adopt(
         fd: Uninherited<OwnedFd>,
         poller: &Poller,
-        token: Token,
+        key: PollKey,
         interest: EventFlags,
     ) -> Result<Self> {
         let timeout = poller.timeout();
@@ -94,26 +49,31 @@ impl Socket {
         sockopt::set_tcp_keepidle(&fd, pause(2))?;
         sockopt::set_tcp_keepintvl(&fd, pause(10))?;
         sockopt::set_socket_keepalive(&fd, true)?;
-        poller.add(fd, token, interest).map(Self)
+        poller.add(fd, key, interest).map(Self)
+    }
+
+    pub fn peer(&self) -> Option<SocketAddr> {
+        net::getpeername(&self.0).ok()??.try_into().ok()
     }
 
     /// Watches for input, and with `wants_room` for room too.
-    pub fn watch(&mut self, token: Token, wants_room: bool) -> Result<()> {
+    pub fn watch(&mut self, key: PollKey, wants_room: bool) -> Result<()> {
         let room = if wants_room { EventFlags::OUT } else { EventFlags::empty() };
-        self.0.watch(token, EventFlags::IN | room)
+        self.0.watch(key, EventFlags::IN | room)
     }
 
     pub fn unwatch(&mut self) {
         self.0.unwatch();
     }
 
-    /// With `is_held`, the kernel keeps the bytes for a while, for others to join them.
+    /// Sends bytes. With `is_held`, the kernel keeps them for a while, so that more can join their
+    /// packet.
     pub fn write(&self, bytes: &[u8], is_held: bool) -> Result<usize> {
         let more = if is_held { SendFlags::MORE } else { SendFlags::empty() };
-        patiently(net::send(&self.0, bytes, SendFlags::NOSIGNAL | more))
+        zero_if_blocked(net::send(&self.0, bytes, SendFlags::NOSIGNAL | more))
     }
 
-    /// Sends what is held.
+    /// Sends the bytes that the kernel is holding back.
     pub fn push(&self) {
         _ = sockopt::set_tcp_nodelay(&self.0, true);
     }
@@ -124,15 +84,15 @@ impl Socket {
     pub unsafe fn write_parts(&self, parts: &mut [iovec]) -> Result<usize> {
         let fd = self.0.as_fd().as_raw_fd();
         // SAFETY: the caller's promise.
-        patiently(count(unsafe { libc::sendmsg(fd, &message(parts), libc::MSG_NOSIGNAL) }))
+        zero_if_blocked(count(unsafe { libc::sendmsg(fd, &message(parts), libc::MSG_NOSIGNAL) }))
     }
 
-    /// `into` is not empty.
+    /// Reads into `into`, which must not be empty.
     pub fn read(&self, into: &mut [u8]) -> Result<usize> {
-        arrived(net::recv(&self.0, into, RecvFlags::empty()).map(|(count, _)| count))
+        check_received(net::recv(&self.0, into, RecvFlags::empty()).map(|(count, _)| count))
     }
 
-    /// The parts are not all empty.
+    /// Reads into `parts`, which must not all be empty.
     ///
     /// # Safety
     ///
@@ -140,7 +100,7 @@ impl Socket {
     pub unsafe fn read_parts(&self, parts: &mut [iovec]) -> Result<usize> {
         let fd = self.0.as_fd().as_raw_fd();
         // SAFETY: the caller's promise.
-        arrived(count(unsafe { libc::recvmsg(fd, &mut message(parts), 0) }))
+        check_received(count(unsafe { libc::recvmsg(fd, &mut message(parts), 0) }))
     }
 }
 
@@ -167,10 +127,10 @@ fn count(result: isize) -> Result<usize> {
     usize::try_from(result).map_err(errno)
 }
 
-const fn patiently(result: Result<usize>) -> Result<usize> {
+const fn zero_if_blocked(result: Result<usize>) -> Result<usize> {
     if let Err(Errno::AGAIN | Errno::INTR) = result { Ok(0) } else { result }
 }
 
-const fn arrived(result: Result<usize>) -> Result<usize> {
-    if let Ok(0) = result { Err(Errno::CONNRESET) } else { patiently(result) }
+const fn check_received(result: Result<usize>) -> Result<usize> {
+    if let Ok(0) = result { Err(Errno::CONNRESET) } else { zero_if_blocked(result) }
 }

@@ -6,6 +6,14 @@ use crate::{Error, Gid, GidKind, LinkLayer, PortInfo, PortState, port, sysfs};
 use std::ffi::CStr;
 use std::{io, ptr, slice};
 
+/// The interfaces of the calling thread's namespace, unless `SYSFS_PATH` stands in for the machine.
+pub fn live_interfaces() -> Interfaces {
+    let copied = sysfs::substitute().and_then(|root| sysfs::read_interfaces(&root));
+    // A sandbox may forbid the netlink socket that the listing needs.
+    let listed = || sys::ifaddrs::list().or_else(|| sysfs::read_interfaces(&sysfs::root()));
+    copied.or_else(listed).unwrap_or_default()
+}
+
 /// The devices that libibverbs knows.
 pub struct DeviceList {
     library: &'static Ibverbs,
@@ -127,7 +135,7 @@ impl Context {
         })
     }
 
-    /// The entry in that slot, unless it is empty or unreadable.
+    /// The GID in slot `index` of the port's table, unless that is empty or unreadable.
     fn gid(&self, port: u8, index: u8, interfaces: &Interfaces) -> Option<Gid> {
         let mut entry = sys::ibv_gid_entry::default();
         let (context, bytes) = (self.as_ptr(), size_of_val(&entry));

@@ -1,6 +1,6 @@
 //! Why a slow-path call failed.
 
-use crate::Rejection;
+use rustix::process::{Resource, getrlimit};
 use std::io;
 use tidewire_core::driver::LaneId;
 
@@ -27,10 +27,18 @@ pub enum Error {
     /// The kernel answered `ENOMEM`, which nearly always means the locked-memory limit.
     #[error(
         "cannot {action} on {device}: that needs {needed_bytes} more bytes of locked memory, and \
-         the limit (RLIMIT_MEMLOCK) is {}",
-        describe_limit(*limit_bytes)
+         the limit (RLIMIT_MEMLOCK) is {}{}",
+        describe_limit(*limit_bytes),
+        describe_device_limit(*device_limit)
     )]
-    LockedMemory { device: String, action: String, needed_bytes: u64, limit_bytes: Option<u64> },
+    LockedMemory {
+        device: String,
+        action: String,
+        needed_bytes: u64,
+        limit_bytes: Option<u64>,
+        /// The device's limit on such objects, which gets the same answer.
+        device_limit: Option<(&'static str, i32)>,
+    },
 
     #[error("cannot {action} on {device}: {source}{}", hint(source))]
     Call { device: String, action: String, source: io::Error },
@@ -63,9 +71,9 @@ pub enum Error {
     Lane { lane: LaneId, problem: &'static str },
 }
 
-impl From<Rejection> for Error {
-    fn from(Rejection { device, port, reason, remedy, .. }: Rejection) -> Self {
-        Self::Unusable { device: format!("{device}:{port}"), reason: format!("{reason}; {remedy}") }
+impl From<tidewire_channel::lane::rc::Unusable> for Error {
+    fn from(reason: tidewire_channel::lane::rc::Unusable) -> Self {
+        Self::Address { reason: reason.to_string() }
     }
 }
 
@@ -90,9 +98,35 @@ impl Error {
         if source.raw_os_error() != Some(libc::ENOMEM) {
             return Self::call(device, action, source);
         }
-        let (needed_bytes, limit_bytes) = (bytes as u64, crate::pinned::locked_limit_bytes());
-        Self::LockedMemory { device: device.into(), action, needed_bytes, limit_bytes }
+        let (needed_bytes, limit_bytes) = (bytes as u64, locked_limit_bytes());
+        Self::LockedMemory {
+            device: device.into(),
+            action,
+            needed_bytes,
+            limit_bytes,
+            device_limit: None,
+        }
     }
+
+    /// Adds the device limit that `ENOMEM` may also stand for. Such a limit counts the objects of
+    /// all processes.
+    pub(crate) fn or_limit(mut self, name: &'static str, value: i32) -> Self {
+        if let Self::LockedMemory { device_limit, .. } = &mut self {
+            *device_limit = Some((name, value));
+        }
+        self
+    }
+}
+
+/// How much memory this process may lock, unless that is unlimited.
+pub fn locked_limit_bytes() -> Option<u64> {
+    getrlimit(Resource::Memlock).current
+}
+
+fn describe_device_limit(limit: Option<(&str, i32)>) -> String {
+    limit.map_or(String::new(), |(name, value)| {
+        format!("; or else the device's {name} of {value} is reached, by all of its users together")
+    })
 }
 
 fn describe_limit(limit_bytes: Option<u64>) -> String {
@@ -134,9 +168,14 @@ mod tests {
     #[test]
     fn the_locked_memory_error_gives_the_limit_the_need_and_the_remedy() {
         let (device, action) = ("mlx5_0".into(), "register memory".into());
-        let text =
-            Error::LockedMemory { device, action, needed_bytes: 4096, limit_bytes: Some(65536) }
-                .to_string();
+        let text = Error::LockedMemory {
+            device,
+            action,
+            needed_bytes: 4096,
+            limit_bytes: Some(65536),
+            device_limit: None,
+        }
+        .to_string();
         for part in ["RLIMIT_MEMLOCK", "65536", "4096", "ulimit -l"] {
             assert!(text.contains(part), "{text}");
         }

@@ -5,13 +5,13 @@ use std::fmt;
 /// Which ports may be used. The default allows all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeviceFilter {
-    included: Vec<Pattern>,
-    excluded: Vec<Pattern>,
+    included: Vec<DevicePattern>,
+    excluded: Vec<DevicePattern>,
 }
 
 /// A device's name in any letter case, or its start and `*`, and perhaps a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Pattern {
+pub(crate) struct DevicePattern {
     pub name: String,
     pub port: Option<u8>,
 }
@@ -27,7 +27,7 @@ impl DeviceFilter {
         let text = text.split(':').map(str::trim).collect::<Vec<_>>().join(":");
         let (included, excluded) = text.split_once(['^', '!']).unwrap_or((&text, ""));
         let mut filter = Self { included: patterns(included)?, excluded: patterns(excluded)? };
-        let is_any = |pattern: &Pattern| {
+        let is_any = |pattern: &DevicePattern| {
             pattern.port.is_none()
                 && ["auto", "all", "-1"].iter().any(|word| pattern.name.eq_ignore_ascii_case(word))
         };
@@ -53,22 +53,22 @@ impl DeviceFilter {
         !self.included.is_empty()
     }
 
-    pub(crate) fn included(&self) -> &[Pattern] {
+    pub(crate) fn included(&self) -> &[DevicePattern] {
         &self.included
     }
 
-    pub(crate) fn excluded(&self) -> &[Pattern] {
+    pub(crate) fn excluded(&self) -> &[DevicePattern] {
         &self.excluded
     }
 }
 
-fn patterns(list: &str) -> Option<Vec<Pattern>> {
+fn patterns(list: &str) -> Option<Vec<DevicePattern>> {
     // Quotes and brackets come from lists that were written for a shell or as JSON, and `=` from NCCL's.
     let items = list.split(|next: char| next.is_whitespace() || ",;^!=\"'[]".contains(next));
-    items.filter(|item| !item.is_empty()).map(Pattern::parse).collect()
+    items.filter(|item| !item.is_empty()).map(DevicePattern::parse).collect()
 }
 
-impl Pattern {
+impl DevicePattern {
     fn parse(item: &str) -> Option<Self> {
         let (name, port) = match item.split_once([':', '/']) {
             Some((name, port)) => (name, Some(port.parse().ok().filter(|&port| port > 0)?)),
@@ -96,7 +96,7 @@ impl Pattern {
     }
 }
 
-impl fmt::Display for Pattern {
+impl fmt::Display for DevicePattern {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.name)?;
         self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
@@ -124,8 +124,9 @@ mod tests {
         ];
         for (text, expected) in cases {
             let filter = DeviceFilter::parse(text).unwrap();
-            let [included, excluded] = [filter.included, filter.excluded]
-                .map(|list| list.iter().map(Pattern::to_string).collect::<Vec<_>>().join(" "));
+            let [included, excluded] = [filter.included, filter.excluded].map(|list| {
+                list.iter().map(DevicePattern::to_string).collect::<Vec<_>>().join(" ")
+            });
             assert_eq!(format!("{included} ^ {excluded}").trim(), expected, "{text}");
         }
     }

@@ -6,7 +6,7 @@
 //! The library (rdma-core 32 or later) is loaded at run time, so building needs no RDMA package and
 //! a program starts without one.
 //!
-//! - A [`Snapshot`] has the ports of this machine or of a copy of its sysfs, and [`select`] chooses
+//! - A [`Snapshot`] has the ports of this machine or of a copy of its sysfs, and [`select()`] chooses
 //!   among them by a [`Policy`].
 //! - [`Verbs`] is one rail, made from [`Options`]. It implements the core's `Driver` and `Setup`.
 //! - Its [`Device`] registers memory. Work names registered memory by its virtual addresses.
@@ -35,40 +35,58 @@
 //! rail.connect(LaneId(0), &peer)?;
 //! # Ok::<(), tidewire_verbs::Error>(())
 //! ```
+//!
+//! # Modules
+//!
+//! Each uses only those above it.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `error`, `options`, `filter`, `pci`, `port`, `interfaces`, `lane_paths` | Plain data: errors, settings, device lists, PCI addresses, ports, GIDs and network interfaces |
+//! | `sys` | The bindings of libibverbs, its loading, and the calls to libc |
+//! | `sysfs` | Reading sysfs, and writing copies of it |
+//! | `context` | Finding, opening and querying devices |
+//! | `snapshot`, `select` | Every port of a machine, and the choice among them |
+//! | `objects` | Owners of the verbs objects: PD, MR, CQ, SRQ and QP |
+//! | `rail` | Opening, connecting and closing lanes, and following the port's changes |
+//! | `driver` | The data path: posting work requests and polling CQs |
 
-mod address;
-mod chain;
-mod completion;
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code, reason = "it opens and queries devices")]
 mod context;
-mod device;
+#[allow(unsafe_code, reason = "it posts and polls through raw pointers")]
 mod driver;
 mod error;
-mod events;
 mod filter;
 mod interfaces;
-mod lane;
+mod lane_paths;
+#[allow(unsafe_code, reason = "it owns the objects of libibverbs")]
+mod objects;
 mod options;
-mod pinned;
+mod pci;
 mod port;
-mod queue_pair;
 #[doc(hidden)]
+#[allow(unsafe_code, reason = "it lends a lane's QP and buffer to a data path")]
 pub mod rail;
 mod select;
 mod snapshot;
-mod standing;
 #[doc(hidden)]
+#[allow(unsafe_code, reason = "it calls libibverbs and libc")]
 pub mod sys;
 mod sysfs;
 
-pub use device::{Access, Device, Registration};
 pub use driver::{SendQueue, Verbs};
-pub use error::Error;
-pub use events::PortChange;
+pub use error::{Error, locked_limit_bytes};
 pub use filter::DeviceFilter;
+pub use lane_paths::LanePath;
+pub use objects::device::{Access, Device, Registration};
+pub use objects::events::PortChange;
 pub use options::Options;
-pub use pinned::locked_limit_bytes;
-pub use port::{Gid, GidKind, LinkLayer, Netdev, PortInfo, PortState};
-pub use select::{Choice, Objection, Policy, Rejection, Selection, select};
-pub use snapshot::{Snapshot, thread_numa_node};
-pub use sys::library_version;
-pub use sysfs::root as sysfs_root;
+pub use pci::{BadPciAddress, PciAddress};
+pub use port::{Gid, LinkLayer, Netdev, PortInfo, PortState};
+pub use select::{Choice, Objection, Policy, Rejection, Selection, Waiting, select};
+pub use snapshot::Snapshot;
+pub use sys::{library_version, thread_numa_node};
+pub use sysfs::{port_counters, root as sysfs_root};
+pub use tidewire_channel::lane::gid::GidKind;

@@ -21,19 +21,23 @@ pub struct Options {
     pub inline_bytes_max: u32,
     /// A cap on the path MTU: 256, 512, 1024, 2048 or 4096.
     pub mtu_bytes_max: u16,
-    /// A packet is sent again after 4.096 µs × 2^`timeout`: 1 to 31, or 0 for never.
-    pub timeout: u8,
-    /// How often a packet is sent again before the lane fails: 0 to 7. Soft-RoCE takes 7 to mean
-    /// for ever, so the default is 6.
-    pub retry_count: u8,
+    /// A packet is sent again after 4.096 µs × 2^`timeout`: 1 to 31, or 0 for never. `None` suits the device.
+    pub timeout: Option<u8>,
+    /// How often a packet is sent again before the lane fails: 0 to 7. `None` suits the device.
+    pub retry_count: Option<u8>,
     /// How often a message is sent again to a peer that has no buffer for it: 0 to 6, or 7 for ever.
     pub rnr_retry_count: u8,
-    /// The traffic class of routed packets. On RoCE v2, that is DSCP × 4 + ECN.
-    pub traffic_class: u8,
+    /// The traffic class of routed packets. On RoCE v2, that is DSCP × 4 + ECN. `None` is the port's own, or 0.
+    pub traffic_class: Option<u8>,
     /// The service level: 0 to 15.
     pub service_level: u8,
     /// The partition key, with or without its membership bit. `None` is the first in the port's table.
     pub partition_key: Option<u16>,
+    /// Whether host memory should be registered with relaxed ordering. The
+    /// [`Device`](crate::Device) only passes this on to those who register memory.
+    pub relaxed_ordering: Option<bool>,
+    /// Whether the port is opened even if it is down or has no usable GID yet.
+    pub waits: bool,
 }
 
 impl Default for Options {
@@ -46,12 +50,14 @@ impl Default for Options {
             lane_depth: 128,
             inline_bytes_max: INLINE_BYTES_MAX,
             mtu_bytes_max: 4096,
-            timeout: 14,
-            retry_count: 6,
+            timeout: None,
+            retry_count: None,
             rnr_retry_count: 7,
-            traffic_class: 0,
+            traffic_class: None,
             service_level: 0,
             partition_key: None,
+            relaxed_ordering: None,
+            waits: false,
         }
     }
 }
@@ -62,11 +68,11 @@ impl Options {
         within("lanes_max", self.lanes_max, 1..=u16::MAX)?;
         within("lane_depth", self.lane_depth, Ledger::LANE_DEPTH_MIN..=LANE_DEPTH_MAX)?;
         within("inline_bytes_max", self.inline_bytes_max, 0..=INLINE_BYTES_MAX)?;
-        within("timeout", self.timeout, 0..=31)?;
-        within("retry_count", self.retry_count, 0..=7)?;
+        within("timeout", self.timeout.unwrap_or(0), 0..=31)?;
+        within("retry_count", self.retry_count.unwrap_or(0), 0..=7)?;
         within("rnr_retry_count", self.rnr_retry_count, 0..=7)?;
         within("service_level", self.service_level, 0..=15)?;
-        if !crate::port::is_mtu(self.mtu_bytes_max) {
+        if !tidewire_channel::lane::rc::is_mtu(self.mtu_bytes_max) {
             let (value, accepted) = (self.mtu_bytes_max.into(), "256, 512, 1024, 2048 or 4096");
             return Err(Error::Option { name: "mtu_bytes_max", value, accepted: accepted.into() });
         }
@@ -93,7 +99,7 @@ mod tests {
     #[test]
     fn a_bad_option_is_named_with_what_it_accepts() {
         assert!(Options::default().validate().is_ok());
-        let error = Options { retry_count: 8, ..Options::default() }.validate().unwrap_err();
+        let error = Options { retry_count: Some(8), ..Options::default() }.validate().unwrap_err();
         assert_eq!(error.to_string(), "the option retry_count is 8, but must be from 0 to 7");
         assert!(Options { mtu_bytes_max: 1500, ..Options::default() }.validate().is_err());
     }

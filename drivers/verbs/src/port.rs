@@ -1,7 +1,9 @@
 //! Plain facts about a port.
 
+use crate::PciAddress;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
+use tidewire_channel::lane::gid::{GidKind, is_link_local};
 
 /// One port of one device, as it was at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub struct PortInfo {
     pub link_layer: LinkLayer,
     /// Whether the device speaks iWARP, not RoCE.
     pub is_iwarp: bool,
+    /// Where the device is on the PCI bus.
+    pub pci_function: Option<PciAddress>,
     /// The NUMA node that the device is attached to.
     pub numa_node: Option<u16>,
     /// The link's speed in Mbit/s, or 0 if that is not known.
@@ -91,27 +95,6 @@ pub struct Netdev {
     pub prefix_bits: Option<u8>,
 }
 
-/// The protocol of a GID.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum GidKind {
-    /// Native InfiniBand.
-    InfiniBand = 0,
-    /// RoCE in bare Ethernet frames, which routers don't carry.
-    RoceV1 = 1,
-    /// RoCE in UDP.
-    RoceV2 = 2,
-}
-
-impl GidKind {
-    pub(crate) const ALL: [Self; 3] = [Self::InfiniBand, Self::RoceV1, Self::RoceV2];
-
-    /// The kind that libibverbs gives this number.
-    pub(crate) fn from_code(code: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|&kind| kind as u32 == code)
-    }
-}
-
 impl Gid {
     /// Whether the address is in `fe80::/10` or `169.254.0.0/16`.
     pub fn is_link_local(&self) -> bool {
@@ -143,30 +126,13 @@ impl fmt::Display for Gid {
     }
 }
 
-impl fmt::Display for GidKind {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::RoceV1 => "RoCE v1",
-            Self::RoceV2 => "RoCE v2",
-        })
-    }
-}
-
-/// Whether a slot that reads as this is in use. Unused InfiniBand ones keep the subnet's prefix.
+/// Whether a slot of the GID table with this address is in use. Unused InfiniBand slots keep the
+/// subnet's prefix.
 pub(crate) fn is_filled(address: Ipv6Addr, kind: GidKind) -> bool {
     let is_prefix_alone = address.to_bits() as u64 == 0;
     !address.is_unspecified()
         && !address.is_multicast()
         && !(is_prefix_alone && (kind == GidKind::InfiniBand || address.is_unicast_link_local()))
-}
-
-pub(crate) fn is_link_local(address: Ipv6Addr) -> bool {
-    address.to_ipv4_mapped().map_or(address.is_unicast_link_local(), |ipv4| ipv4.is_link_local())
-}
-
-pub(crate) fn is_ipv4(address: Ipv6Addr) -> bool {
-    address.to_ipv4_mapped().is_some()
 }
 
 /// An IP address as a GID.
@@ -180,14 +146,4 @@ pub(crate) fn mapped(address: IpAddr) -> Ipv6Addr {
 /// The bits that [`mapped`] puts in front of an address.
 pub(crate) fn mapping_bits(address: IpAddr) -> u8 {
     if address.is_ipv4() { 96 } else { 0 }
-}
-
-/// The leading bits of an address.
-pub(crate) fn network(address: Ipv6Addr, prefix_bits: u8) -> u128 {
-    address.to_bits() & !u128::MAX.checked_shr(prefix_bits.into()).unwrap_or(0)
-}
-
-/// Whether a path can have this MTU.
-pub(crate) fn is_mtu(bytes: u16) -> bool {
-    bytes.is_power_of_two() && (256..=4096).contains(&bytes)
 }

@@ -1,12 +1,14 @@
 //! Every port of a machine, at one moment.
 
-use crate::context::{Context, DeviceList};
+use crate::context::{Context, DeviceList, live_interfaces};
 use crate::interfaces::Interfaces;
-use crate::{Error, PortInfo, sysfs};
+use crate::sys::thread_numa_node;
+use crate::sysfs::{self, INTERFACES};
+use crate::{Error, PortInfo};
 use std::io;
 use std::path::Path;
 
-/// All that [`select`](crate::select) knows of a machine.
+/// All that [`select`](crate::select()) knows of a machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Snapshot {
@@ -22,7 +24,7 @@ impl Snapshot {
     /// This machine, as the calling thread sees it. A device that libibverbs cannot open is
     /// described from sysfs, and its ports have a [`problem`](PortInfo::problem).
     pub fn live() -> Self {
-        let (root, interfaces, list) = (sysfs::root(), Interfaces::live(), DeviceList::new());
+        let (root, interfaces, list) = (sysfs::root(), live_interfaces(), DeviceList::new());
         let listed = list.as_ref().map(DeviceList::names).unwrap_or_default();
         let mut names = [sysfs::device_names(&root), listed.clone()].concat();
         sysfs::sort_names(&mut names);
@@ -50,13 +52,28 @@ impl Snapshot {
 
     /// Reads a copy of a machine's sysfs, and opens no device. Missing files are tolerated.
     pub fn read(directory: &Path) -> io::Result<Self> {
-        sysfs::read(directory)
+        let root = &sysfs::root_of_copy(directory)?;
+        let (names, interfaces) = (sysfs::device_names(root), sysfs::read_interfaces(root));
+        let ports =
+            names.iter().flat_map(|name| sysfs::read_device(root, name, interfaces.as_ref()));
+        let gap = if names.is_empty() {
+            Some(sysfs::why_no_device(root))
+        } else {
+            interfaces.is_none().then(|| {
+                format!(
+                    "the copy has no {INTERFACES}, \
+                so every interface that a GID names is taken to be in the namespace"
+                )
+            })
+        };
+        let numa_node = sysfs::read_thread_node(root);
+        Ok(Snapshot { ports: ports.collect(), numa_node, gaps: Vec::from_iter(gap) })
     }
 
     /// Writes a copy from which [`read`](Self::read) leads to the same choice. It refuses to
     /// write over an earlier one.
     pub fn save(&self, directory: &Path) -> io::Result<()> {
-        sysfs::write(self, directory)
+        sysfs::write(&self.ports, self.numa_node, directory)
     }
 }
 
@@ -74,12 +91,4 @@ fn query(context: &Context, interfaces: &Interfaces) -> Result<Vec<PortInfo>, Er
         })
     };
     Ok((1..=context.attributes()?.phys_port_cnt).map(describe).collect())
-}
-
-/// The NUMA node on which the calling thread runs now.
-pub fn thread_numa_node() -> Option<u16> {
-    let (mut cpu, mut node) = (0_u32, 0_u32);
-    // SAFETY: it writes only the two numbers, and ignores its third argument.
-    let status = unsafe { libc::syscall(libc::SYS_getcpu, &raw mut cpu, &raw mut node, 0_usize) };
-    node.try_into().ok().filter(|_| status == 0)
 }

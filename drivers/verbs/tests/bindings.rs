@@ -1,8 +1,7 @@
 //! The checked-in bindings agree with the installed headers.
 
-mod support;
-
-use support::layout::{assertions, check};
+use tidewire_test_support::assertions;
+use tidewire_test_support::rdma::layout::check;
 use tidewire_verbs::sys::*;
 
 #[test]
@@ -11,18 +10,22 @@ fn sizes_and_offsets_match_the_headers() {
     let assertions = assertions! {
         ibv_context == {
             device ops.poll_cq ops.req_notify_cq ops.post_send ops.post_recv async_fd abi_compat
+            ops.post_srq_recv
         }
         ibv_device_attr == {
             max_qp_wr max_cqe max_qp_rd_atom max_qp_init_rd_atom atomic_cap phys_port_cnt
+            max_qp max_mr max_srq max_srq_wr vendor_id vendor_part_id fw_ver
         }
         ibv_port_attr >= { state active_mtu gid_tbl_len max_msg_sz lid link_layer flags }
         ibv_gid_entry == { gid gid_type ndev_ifindex }
         ibv_mr == { lkey rkey }
         ibv_comp_channel == { fd }
         ibv_cq == { context cqe async_events_completed }
-        ibv_qp == { context qp_num events_completed }
+        ibv_qp == { context qp_context qp_num events_completed }
+        ibv_srq == { context events_completed }
+        ibv_srq_init_attr == { attr.max_wr attr.max_sge }
         ibv_qp_init_attr == {
-            send_cq recv_cq cap.max_send_wr cap.max_inline_data qp_type sq_sig_all
+            send_cq recv_cq srq cap.max_send_wr cap.max_inline_data qp_type sq_sig_all
         }
         ibv_qp_attr == {
             qp_state path_mtu rq_psn sq_psn dest_qp_num qp_access_flags ah_attr pkey_index

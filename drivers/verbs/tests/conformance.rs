@@ -1,9 +1,7 @@
 //! The conformance suite, between two rails on the first RDMA device.
 
-mod support;
-
-use support::Pair;
 use tidewire_conformance::{CountingAllocator, suite};
+use tidewire_test_support::rdma::RailPair;
 use tidewire_verbs::Verbs;
 
 #[global_allocator]
@@ -12,5 +10,5 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 suite!(
     #[ignore = "needs an RDMA device"]
     verbs,
-    Pair::<Verbs>::for_suite()
+    RailPair::<Verbs>::for_suite()
 );

@@ -1,5 +1,4 @@
 //! The driver on a device that can be paused and inspected.
 
-mod support;
-
-support::model_cases::model_cases!(tidewire_verbs::Verbs);
+tidewire_test_support::model_cases!(tidewire_verbs::Verbs);
+tidewire_test_support::shared_cases!(tidewire_verbs::Verbs);

@@ -1,11 +1,9 @@
 //! What the driver promises beyond the driver seam, on the first RDMA device.
 
-mod support;
-
 use tidewire_core::memory::Rights;
 use tidewire_verbs::{Options, Policy, PortState, Snapshot, Verbs, select};
 
-support::rail_cases::rail_cases!(Verbs);
+tidewire_test_support::rail_cases!(Verbs);
 
 #[test]
 #[ignore = "needs an RDMA device"]
@@ -14,7 +12,10 @@ fn the_snapshot_shows_the_port_and_the_gid_that_a_default_rail_takes() {
     let ports = &snapshot.ports;
     assert_eq!(&ports[0], rail.device().port_info());
     assert_eq!((ports[0].port, ports[0].state, &ports[0].problem), (1, PortState::Active, &None));
-    assert_eq!(select(&snapshot, &Policy::default()).choices[0].gid(), rail.device().gid());
+    assert_eq!(
+        select(&snapshot, &Policy::default()).choices[0].gid(),
+        rail.device().gid().unwrap()
+    );
 }
 
 #[test]

@@ -55,21 +55,24 @@
 // Lets a NIC's writes to it land in any order. Fences hold all the same.
 #define TIDEWIRE_REGION_RELAXED_ORDERING 2
 
-// Forbids that, also where it is the default.
+// Forbids relaxed ordering, also where it is the default.
 #define TIDEWIRE_REGION_STRICT_ORDERING 4
 
 // Has nothing write it, so that it may be memory which cannot be written. A get into it,
 // `tidewire_region_write` and any right but `TIDEWIRE_RIGHT_READ` give `TIDEWIRE_ERROR_READ_ONLY`.
 #define TIDEWIRE_REGION_READ_ONLY 8
 
-// The memory is some other device's.
-#define TIDEWIRE_DEVICE_OTHER 0
+// The memory is an NVIDIA GPU's if the program uses CUDA, and else some other device's.
+#define TIDEWIRE_DEVICE_AUTO 0
 
 // It is an NVIDIA GPU's.
 #define TIDEWIRE_DEVICE_CUDA 1
 
 // It is an AMD GPU's.
 #define TIDEWIRE_DEVICE_ROCM 2
+
+// It is some other device's.
+#define TIDEWIRE_DEVICE_OTHER 3
 
 // Peers may get from the region.
 #define TIDEWIRE_RIGHT_READ 1
@@ -95,17 +98,20 @@
 // The default priority, which has 4 shares of a connection's bytes.
 #define TIDEWIRE_PRIORITY_NORMAL 0
 
-// 16 shares.
+// A priority with 16 shares of a connection's bytes.
 #define TIDEWIRE_PRIORITY_HIGH 1
 
-// 1 share.
+// A priority with 1 share of a connection's bytes.
 #define TIDEWIRE_PRIORITY_LOW 2
 
 // Keeps tasks or blocks that follow each other in both memories from sharing a transfer.
 #define TIDEWIRE_BATCH_NO_MERGING 1
 
-// The longest notification.
+// The longest notification that a `tidewire_notification_t` holds, and that firmware sends or takes.
 #define TIDEWIRE_NOTIFICATION_BYTES_MAX 1024
+
+// The longest notification between hosts.
+#define TIDEWIRE_LONG_NOTIFICATION_BYTES_MAX 1048576
 
 // A peer is ready for work, whichever side called.
 #define TIDEWIRE_EVENT_CONNECTED 1
@@ -280,7 +286,7 @@ typedef struct tidewire_setting_t {
   const char *value;
 } tidewire_setting_t;
 
-// The sizes of each progress thread's tables, which never grow.
+// The most that each progress thread's tables hold. They take memory only as they fill.
 typedef struct tidewire_limits_t {
   // The size of this struct.
   size_t size;
@@ -298,7 +304,7 @@ typedef struct tidewire_limits_t {
   size_t lane_depth;
   // Unacknowledged software pieces on each lane: a power of two.
   size_t window;
-  // Unread notifications of each peer: a power of two.
+  // KiB of notifications that are on their way from each peer: a power of two.
   size_t notifications;
   // Batches that have not been freed.
   size_t batches;
@@ -314,21 +320,21 @@ typedef struct tidewire_engine_options_t {
   size_t size;
   // Progress threads: 1 to 16. By default 1.
   size_t threads;
-  // Where to take connections, as `IP:PORT`. By default a free port of 127.0.0.1.
+  // Where to take connections, as `HOST` or `HOST:PORT`. By default a free port of 127.0.0.1.
   const char *listen;
-  // The IP address to put in the engine's address.
+  // What to put in the engine's address, in the same form.
   const char *advertise;
-  // Further addresses that lead to the listener, each as `IP:PORT`.
+  // Further addresses that lead to the listener, each in the same form.
   const char *const *alternatives;
-  // How many.
+  // The number of items in that array.
   size_t alternative_count;
   // A secret that peers must share. Empty text is none.
   const char *token;
   // Settings, which are applied in order.
   const struct tidewire_setting_t *settings;
-  // How many.
+  // The number of items in that array.
   size_t setting_count;
-  // The sizes of tables.
+  // The bounds of tables.
   const struct tidewire_limits_t *limits;
   // The most bytes of slices that are posted on a rail.
   uint64_t rail_bytes_max;
@@ -345,6 +351,12 @@ typedef struct tidewire_engine_t {
   // Opaque. 0 is null.
   uint64_t id;
 } tidewire_engine_t;
+
+// A connection to one peer. Until it is freed, events and notifications name it by the same `id`.
+typedef struct tidewire_peer_t {
+  // Opaque. 0 is null.
+  uint64_t id;
+} tidewire_peer_t;
 
 // How a region is registered.
 typedef struct tidewire_region_options_t {
@@ -390,19 +402,13 @@ typedef struct tidewire_device_memory_t {
   uint64_t address;
   // Its length.
   uint64_t length;
-  // One of `TIDEWIRE_DEVICE_`. It changes only the advice in errors.
+  // One of `TIDEWIRE_DEVICE_`. The CUDA driver is asked only about a pointer that may be its own.
   uint32_t kind;
   // The device's PCI address, such as `0000:3b:00.0`, so that the nearest rails are preferred.
   const char *locality;
-  // A way for the CPU to copy it, for whatever no NIC can do.
+  // A way for the CPU to copy it, for whatever no NIC can do. CUDA memory needs none.
   const struct tidewire_copy_hooks_t *hooks;
 } tidewire_device_memory_t;
-
-// A connection to one peer. Until it is freed, events and notifications name it by the same `id`.
-typedef struct tidewire_peer_t {
-  // Opaque. 0 is null.
-  uint64_t id;
-} tidewire_peer_t;
 
 // A peer's region, imported on one connection.
 typedef struct tidewire_remote_t {
@@ -473,7 +479,7 @@ typedef struct tidewire_block_list_t {
   size_t size;
   // The pairs.
   const struct tidewire_pair_t *regions;
-  // How many.
+  // The number of items in that array.
   size_t region_count;
   // The length of each block.
   uint64_t block_bytes;
@@ -493,7 +499,7 @@ typedef struct tidewire_task_t {
   struct tidewire_range_t local;
   // Its place at the peer.
   struct tidewire_place_t remote;
-  // The list of the other kinds.
+  // The block list of `TIDEWIRE_TASK_PUT_BLOCKS` and `TIDEWIRE_TASK_GET_BLOCKS`.
   const struct tidewire_block_list_t *blocks;
 } tidewire_task_t;
 
@@ -511,6 +517,8 @@ typedef struct tidewire_batch_options_t {
   const void *notification;
   // Its length.
   size_t notification_bytes;
+  // How long the call may block until earlier work has made room for the batch. By default it does not.
+  uint64_t room_timeout_us;
 } tidewire_batch_options_t;
 
 // A batch of tasks. It holds slots of its engine until it is freed or detached.
@@ -563,7 +571,7 @@ typedef struct tidewire_engine_info_t {
   size_t size;
   // Its progress threads.
   size_t threads;
-  // The rails of each.
+  // The rails of each progress thread.
   size_t rails;
 } tidewire_engine_info_t;
 
@@ -593,7 +601,7 @@ typedef struct tidewire_region_info_t {
   uint64_t is_pinned;
 } tidewire_region_info_t;
 
-// What is known of a connection that has not ended.
+// What is known of a connection.
 typedef struct tidewire_peer_info_t {
   // The size of this struct.
   size_t size;
@@ -611,8 +619,12 @@ typedef struct tidewire_peer_info_t {
   uint32_t control_paths;
   // Its driver, once it is connected.
   char driver[16];
-  // Why it has none that this side would prefer.
+  // Why it has no driver that this side would prefer.
   char reason[512];
+  // The local rails of all its lanes, with bit 0 for rail 0.
+  uint32_t rails;
+  // Why it has ended or is ending: one of `TIDEWIRE_REASON_`, or else 0.
+  uint32_t ending;
 } tidewire_peer_info_t;
 
 // How often a progress thread has had to do more than post, and the most that it has held.
@@ -663,8 +675,12 @@ typedef struct tidewire_rail_counters_t {
   uint64_t failovers;
   // The bytes of the slices that are posted on it.
   uint64_t posted_bytes;
-  // The most that those have been.
+  // The most that `posted_bytes` has been.
   uint64_t posted_bytes_peak;
+  // The pieces of peers' operations that this side's CPU has served.
+  uint64_t served_operations;
+  // Their bytes.
+  uint64_t served_bytes;
 } tidewire_rail_counters_t;
 
 // The counters of a connection.
@@ -685,6 +701,10 @@ typedef struct tidewire_peer_counters_t {
   uint64_t fence_waits;
   // The most slices that it has had at once.
   uint64_t slices_peak;
+  // The pieces of peers' operations that this side's CPU has served.
+  uint64_t served_operations;
+  // Their bytes.
+  uint64_t served_bytes;
 } tidewire_peer_counters_t;
 
 // How long a batch has waited and taken. What has not happened yet is `TIDEWIRE_FOREVER`.
@@ -728,6 +748,19 @@ tidewire_code_t tidewire_engine_address(struct tidewire_engine_t engine,
                                         size_t capacity,
                                         size_t *length);
 
+// Gives an engine's metrics as OpenMetrics text. They may be longer at the next call.
+tidewire_code_t tidewire_engine_metrics(struct tidewire_engine_t engine,
+                                        char *buffer,
+                                        size_t capacity,
+                                        size_t *length);
+
+// Lists the peers whose connections have not ended, whichever side called. `count` is set to their number, also
+// with `TIDEWIRE_ERROR_TOO_SMALL`. The handles are those that events give, and must be freed as those are.
+tidewire_code_t tidewire_engine_peers(struct tidewire_engine_t engine,
+                                      struct tidewire_peer_t *peers,
+                                      size_t capacity,
+                                      size_t *count);
+
 // Makes a region of zeros that starts on a page. Peers on this machine can map it, which is fastest.
 tidewire_code_t tidewire_allocate(struct tidewire_engine_t engine,
                                   size_t length,
@@ -750,8 +783,8 @@ tidewire_code_t tidewire_register_hooks(struct tidewire_engine_t engine,
                                         const struct tidewire_region_options_t *options,
                                         struct tidewire_region_t *region);
 
-// Makes a region of the memory at a device pointer, which a NIC reaches through the kernel's
-// peer-memory driver. It must last as for `tidewire_register`.
+// Makes a region of the memory at a device pointer. CUDA memory needs only its address and length. A NIC
+// reaches any other through the kernel's peer-memory driver. It must last as for `tidewire_register`.
 tidewire_code_t tidewire_register_device(struct tidewire_engine_t engine,
                                          const struct tidewire_device_memory_t *memory,
                                          const struct tidewire_region_options_t *options,
@@ -792,7 +825,7 @@ tidewire_code_t tidewire_region_descriptor(struct tidewire_region_t region,
                                            size_t capacity,
                                            size_t *length);
 
-// Gives the same as text.
+// Gives a region's descriptor as text.
 tidewire_code_t tidewire_region_descriptor_text(struct tidewire_region_t region,
                                                 char *buffer,
                                                 size_t capacity,
@@ -822,7 +855,7 @@ tidewire_code_t tidewire_wait_connected(struct tidewire_peer_t peer, uint64_t ti
 // connection has ended already, this call does.
 tidewire_code_t tidewire_close(struct tidewire_peer_t peer);
 
-// Begins to close it now, failing its work.
+// Begins to close a connection now, failing its work.
 tidewire_code_t tidewire_abort(struct tidewire_peer_t peer);
 
 // Ends a connection, so that when this returns nothing more of the peer's lands or is read, even if
@@ -851,7 +884,7 @@ tidewire_code_t tidewire_import(struct tidewire_peer_t peer,
                                 size_t length,
                                 struct tidewire_remote_t *remote);
 
-// Does the same with a descriptor as text.
+// As `tidewire_import`, with the descriptor as text.
 tidewire_code_t tidewire_import_text(struct tidewire_peer_t peer,
                                      const char *descriptor,
                                      struct tidewire_remote_t *remote);
@@ -902,7 +935,7 @@ tidewire_code_t tidewire_fetch_add(struct tidewire_peer_t peer,
                                    uint64_t addend,
                                    struct tidewire_request_t *request);
 
-// Starts to replace such a word if it is as expected. The request's value is the word's old one.
+// Starts to replace an aligned 64-bit word if it is as expected. The request's value is the word's old one.
 tidewire_code_t tidewire_compare_swap(struct tidewire_peer_t peer,
                                       struct tidewire_place_t word,
                                       uint64_t expected,
@@ -914,21 +947,29 @@ tidewire_code_t tidewire_put_silent(struct tidewire_peer_t peer,
                                     struct tidewire_range_t from,
                                     struct tidewire_place_t to);
 
-// Starts a get in the same way.
+// Starts a get that has no request, as `tidewire_put_silent` starts a put.
 tidewire_code_t tidewire_get_silent(struct tidewire_peer_t peer,
                                     struct tidewire_range_t into,
                                     struct tidewire_place_t from);
 
-// Starts an addition in the same way.
+// Starts a fetch-and-add that has no request, as `tidewire_put_silent` starts a put.
 tidewire_code_t tidewire_fetch_add_silent(struct tidewire_peer_t peer,
                                           struct tidewire_place_t word,
                                           uint64_t addend);
 
-// Starts to send a peer up to `TIDEWIRE_NOTIFICATION_BYTES_MAX` bytes. They arrive once, in order.
+// Starts to send a peer up to `TIDEWIRE_LONG_NOTIFICATION_BYTES_MAX` bytes. They arrive once, in order. While
+// the peer has no room, it gives `TIDEWIRE_ERROR_FULL`.
 tidewire_code_t tidewire_notify(struct tidewire_peer_t peer,
                                 const void *bytes,
                                 size_t length,
                                 struct tidewire_request_t *request);
+
+// As `tidewire_notify`, but blocks while the peer has no room. After `TIDEWIRE_ERROR_TIMED_OUT` nothing has been sent.
+tidewire_code_t tidewire_notify_within(struct tidewire_peer_t peer,
+                                       const void *bytes,
+                                       size_t length,
+                                       uint64_t timeout_us,
+                                       struct tidewire_request_t *request);
 
 // Keeps later work for a peer from taking effect before all earlier work has. It never blocks.
 tidewire_code_t tidewire_fence(struct tidewire_peer_t peer);
@@ -941,7 +982,7 @@ tidewire_code_t tidewire_acknowledge(struct tidewire_peer_t peer);
 tidewire_code_t tidewire_flush(struct tidewire_peer_t peer,
                                struct tidewire_request_t *request);
 
-// Does the same for every peer of an engine. Cancelling this request does nothing.
+// As `tidewire_flush`, for every peer of an engine. Cancelling this request does nothing.
 tidewire_code_t tidewire_flush_all(struct tidewire_engine_t engine,
                                    struct tidewire_request_t *request);
 
@@ -1015,7 +1056,7 @@ tidewire_code_t tidewire_batch_wait(struct tidewire_batch_t batch,
 tidewire_code_t tidewire_batch_status(struct tidewire_batch_t batch,
                                       struct tidewire_status_t *status);
 
-// Tells the same of one of its tasks, counted from 0.
+// Tells how far one task of a batch has come. Tasks are counted from 0.
 tidewire_code_t tidewire_task_status(struct tidewire_batch_t batch,
                                      size_t task,
                                      struct tidewire_status_t *status);
@@ -1038,16 +1079,26 @@ tidewire_code_t tidewire_wait_event(struct tidewire_engine_t engine,
                                     uint64_t timeout_us,
                                     struct tidewire_event_t *event);
 
-// Blocks until there is a notification, and takes it. Each goes to one caller.
+// Blocks until there is a notification, and takes it. Each goes to one caller. One that is longer than
+// the struct holds gives `TIDEWIRE_ERROR_TOO_SMALL`, and is left for `tidewire_wait_notification_into`.
 tidewire_code_t tidewire_wait_notification(struct tidewire_engine_t engine,
                                            uint64_t timeout_us,
                                            struct tidewire_notification_t *notification);
+
+// As `tidewire_wait_notification`, into a buffer of any length. It also sets `peer` and `length`. After `TIDEWIRE_ERROR_TOO_SMALL` the
+// notification is still there, and `length` is what it needs.
+tidewire_code_t tidewire_wait_notification_into(struct tidewire_engine_t engine,
+                                                uint64_t timeout_us,
+                                                struct tidewire_peer_t *peer,
+                                                void *buffer,
+                                                size_t capacity,
+                                                size_t *length);
 
 // Tells what an engine has.
 tidewire_code_t tidewire_engine_info(struct tidewire_engine_t engine,
                                      struct tidewire_engine_info_t *info);
 
-// Describes one of its rails, counted from 0.
+// Describes one of an engine's rails, counted from 0.
 tidewire_code_t tidewire_rail_info(struct tidewire_engine_t engine,
                                    size_t rail,
                                    struct tidewire_rail_info_t *info);
@@ -1056,7 +1107,7 @@ tidewire_code_t tidewire_rail_info(struct tidewire_engine_t engine,
 tidewire_code_t tidewire_region_info(struct tidewire_region_t region,
                                      struct tidewire_region_info_t *info);
 
-// Describes a connection. Once that has ended, it gives `TIDEWIRE_ERROR_STALE`.
+// Describes a connection, also one that has ended.
 tidewire_code_t tidewire_peer_info(struct tidewire_peer_t peer, struct tidewire_peer_info_t *info);
 
 // Reads the counters of one of an engine's progress threads, counted from 0.
@@ -1064,13 +1115,13 @@ tidewire_code_t tidewire_engine_counters(struct tidewire_engine_t engine,
                                          size_t thread,
                                          struct tidewire_engine_counters_t *counters);
 
-// Reads those of one of its rails.
+// Reads the counters of one rail of a progress thread.
 tidewire_code_t tidewire_rail_counters(struct tidewire_engine_t engine,
                                        size_t thread,
                                        size_t rail,
                                        struct tidewire_rail_counters_t *counters);
 
-// Reads those of a connection that has not ended.
+// Reads the counters of a connection, also of one that has ended.
 tidewire_code_t tidewire_peer_counters(struct tidewire_peer_t peer,
                                        struct tidewire_peer_counters_t *counters);
 

@@ -1,6 +1,6 @@
 //! Look-up by address, for callers that hold pointers and no handles.
 
-use crate::arguments::{offer, out};
+use crate::arguments::{out, out_optional};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
 use crate::error::call;
@@ -55,8 +55,8 @@ pub extern "C" fn tidewire_remote_range(
     call(|| {
         let remote = REMOTES.get(remote.id)?;
         let range = remote.peer.remote_range(remote.id)?;
-        offer(address, range.start);
-        offer(length, range.end - range.start);
+        out_optional(address, range.start);
+        out_optional(length, range.end - range.start);
         Ok(())
     })
 }

@@ -1,6 +1,6 @@
 //! What C points to: checked here, and then plain Rust values.
 
-use crate::error::{Fault, Result};
+use crate::error::{CallError, Result};
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt::{self, Write};
 use std::marker::PhantomData;
@@ -23,38 +23,40 @@ pub(crate) fn out<'a, T: Default>(
     place: Option<&'a mut MaybeUninit<T>>,
     name: &'static str,
 ) -> Result<&'a mut T> {
-    Ok(place.ok_or(Fault::Null(name))?.write(T::default()))
+    Ok(place.ok_or(CallError::Null(name))?.write(T::default()))
 }
 
-/// Gives a result that the caller need not want.
-pub(crate) fn offer<T>(place: Option<&mut MaybeUninit<T>>, value: T) {
+/// Writes a result, if the caller has given a place for it.
+pub(crate) fn out_optional<T>(place: Option<&mut MaybeUninit<T>>, value: T) {
     if let Some(place) = place {
         place.write(value);
     }
 }
 
-/// The largest is over half a million years, which serves as for ever.
+/// Converts a timeout. The largest is over half a million years, which serves as for ever.
 pub(crate) const fn timeout(timeout_us: u64) -> Duration {
     Duration::from_micros(timeout_us)
 }
 
 /// The choice that C names by its number.
 pub(crate) fn choose<T: Copy>(choices: &[T], number: u32, name: &'static str) -> Result<T> {
-    choices.get(number as usize).copied().ok_or(Fault::Value(name, number.into()))
+    choices.get(number as usize).copied().ok_or(CallError::Value(name, number.into()))
 }
 
 /// Refuses bits that this version does not know.
 pub(crate) fn flags(bits: u32, known: u32, name: &'static str) -> Result<impl Fn(u32) -> bool> {
     let is_known = bits & !known == 0;
-    is_known.then_some(move |flag| bits & flag != 0).ok_or(Fault::Value(name, bits.into()))
+    is_known.then_some(move |flag| bits & flag != 0).ok_or(CallError::Value(name, bits.into()))
 }
 
 /// Checks that so many items can be there.
 pub(crate) fn span<T>(start: *const T, count: usize, name: &'static str) -> Result<NonNull<[T]>> {
     let first = NonNull::new(start.cast_mut()).or((count == 0).then(NonNull::dangling));
-    let first = first.ok_or(Fault::Null(name))?;
+    let first = first.ok_or(CallError::Null(name))?;
     let bytes = count.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-    bytes.and_then(|bytes| start.addr().checked_add(bytes)).ok_or(Fault::Length(name, count))?;
+    bytes
+        .and_then(|bytes| start.addr().checked_add(bytes))
+        .ok_or(CallError::Length(name, count))?;
     Ok(NonNull::slice_from_raw_parts(first, count))
 }
 
@@ -79,7 +81,7 @@ pub(crate) unsafe fn optional_text<'a>(
 ) -> Result<Option<&'a str>> {
     // SAFETY: the caller's promise.
     let text = (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) });
-    text.map(|text| text.to_str().map_err(|_| Fault::NotText(name))).transpose()
+    text.map(|text| text.to_str().map_err(|_| CallError::NotText(name))).transpose()
 }
 
 /// # Safety
@@ -87,7 +89,7 @@ pub(crate) unsafe fn optional_text<'a>(
 /// As for [`optional_text`].
 pub(crate) unsafe fn text<'a>(start: *const c_char, name: &'static str) -> Result<&'a str> {
     // SAFETY: the caller's promise.
-    unsafe { optional_text(start, name) }?.ok_or(Fault::Null(name))
+    unsafe { optional_text(start, name) }?.ok_or(CallError::Null(name))
 }
 
 /// # Safety
@@ -95,9 +97,9 @@ pub(crate) unsafe fn text<'a>(start: *const c_char, name: &'static str) -> Resul
 /// `start` is null, or points to a `usize`.
 unsafe fn size<T: Growable>(start: *const T, name: &'static str) -> Result<usize> {
     // SAFETY: the caller's promise.
-    let size = *unsafe { start.cast::<usize>().as_ref() }.ok_or(Fault::Null(name))?;
+    let size = *unsafe { start.cast::<usize>().as_ref() }.ok_or(CallError::Null(name))?;
     let is_whole = (1..=STRUCT_BYTES_MAX).contains(&size) && size.is_multiple_of(align_of::<T>());
-    is_whole.then_some(size).ok_or(Fault::Size(name, size))
+    is_whole.then_some(size).ok_or(CallError::Size(name, size))
 }
 
 /// Reads a struct of any version. Fields that it lacks are zero, and so are all if it is null.
@@ -117,7 +119,7 @@ pub(crate) unsafe fn read<T: Growable>(start: *const T, name: &'static str) -> R
             std::slice::from_raw_parts(start.add(known), size - known)
         };
         if unknown.iter().any(|&byte| byte != 0) {
-            return Err(Fault::Newer(name));
+            return Err(CallError::Newer(name));
         }
     }
     // SAFETY: any bytes are a value of a growable struct.
@@ -129,17 +131,17 @@ pub(crate) unsafe fn read<T: Growable>(start: *const T, name: &'static str) -> R
 /// As for [`read`].
 pub(crate) unsafe fn read_required<T: Growable>(start: *const T, name: &'static str) -> Result<T> {
     // SAFETY: the caller's promise.
-    if start.is_null() { Err(Fault::Null(name)) } else { unsafe { read(start, name) } }
+    if start.is_null() { Err(CallError::Null(name)) } else { unsafe { read(start, name) } }
 }
 
 /// A caller's struct of any version, to be filled.
-pub(crate) struct Form<T> {
+pub(crate) struct OutStruct<T> {
     start: *mut u8,
     size: usize,
     of: PhantomData<T>,
 }
 
-impl<T: Growable> Form<T> {
+impl<T: Growable> OutStruct<T> {
     /// # Safety
     ///
     /// `start` is null, or points to as many writable bytes as its size says, which outlast this.
@@ -165,12 +167,12 @@ impl<T: Growable> Form<T> {
 }
 
 /// A caller's buffer for bytes or text.
-pub(crate) struct Buffer<'a> {
+pub(crate) struct OutputBuffer<'a> {
     room: &'a mut [MaybeUninit<u8>],
     length: Option<&'a mut MaybeUninit<usize>>,
 }
 
-impl<'a> Buffer<'a> {
+impl<'a> OutputBuffer<'a> {
     /// # Safety
     ///
     /// `start` is null, or points to `capacity` writable bytes that outlast this.
@@ -192,9 +194,9 @@ impl<'a> Buffer<'a> {
     }
 
     fn give(self, bytes: &[u8], end: &[u8]) -> Result<()> {
-        offer(self.length, bytes.len());
+        out_optional(self.length, bytes.len());
         let (needed, capacity) = (bytes.len() + end.len(), self.room.len());
-        let room = self.room.get_mut(..needed).ok_or(Fault::TooSmall { needed, capacity })?;
+        let room = self.room.get_mut(..needed).ok_or(CallError::TooSmall { needed, capacity })?;
         room.iter_mut().zip(bytes.iter().chain(end)).for_each(|(to, &byte)| _ = to.write(byte));
         Ok(())
     }

@@ -1,23 +1,25 @@
 //! Batches of tasks, and block lists.
 
-use crate::arguments::{Growable, choose, flags, items, offer, out, read, read_required, timeout};
+use crate::arguments::{
+    Growable, choose, flags, items, out, out_optional, read, read_required, timeout,
+};
 use crate::code::tidewire_code_t::{self, TIDEWIRE_OK, TIDEWIRE_PENDING};
-use crate::error::{Fault, Result, call, failure_code};
+use crate::error::{CallError, Result, call, failure_code};
 use crate::peer::{PEERS, tidewire_peer_t, tidewire_place_t};
 use crate::region::tidewire_range_t;
-use crate::table::{Kind, Object, Table};
+use crate::table::{HandleKind, HandleObject, Table};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::{MaybeUninit, take};
 use tidewire::{
-    Batch, BatchOptions, BlockList, Blocks, Local, Priority, Refusal, Remote, Resource, Status,
-    Task,
+    Batch, BatchOptions, BlockList, Blocks, Local, Peer, Priority, Refusal, Remote, Resource,
+    Status, Task,
 };
 
 pub(crate) static BATCHES: Table<Batch> = Table::new();
 
-impl Object for Batch {
-    const KIND: Kind = Kind::Batch;
+impl HandleObject for Batch {
+    const KIND: HandleKind = HandleKind::Batch;
 }
 
 /// No engine has more task slots, so a longer array is refused unread.
@@ -34,9 +36,9 @@ pub const TIDEWIRE_TASK_GET_BLOCKS: u32 = 4;
 
 /// The default priority, which has 4 shares of a connection's bytes.
 pub const TIDEWIRE_PRIORITY_NORMAL: u32 = 0;
-/// 16 shares.
+/// A priority with 16 shares of a connection's bytes.
 pub const TIDEWIRE_PRIORITY_HIGH: u32 = 1;
-/// 1 share.
+/// A priority with 1 share of a connection's bytes.
 pub const TIDEWIRE_PRIORITY_LOW: u32 = 2;
 
 /// Keeps tasks or blocks that follow each other in both memories from sharing a transfer.
@@ -78,7 +80,7 @@ pub struct tidewire_block_list_t {
     pub size: usize,
     /// The pairs.
     pub regions: *const tidewire_pair_t,
-    /// How many.
+    /// The number of items in that array.
     pub region_count: usize,
     /// The length of each block.
     pub block_bytes: u64,
@@ -99,7 +101,7 @@ pub struct tidewire_task_t {
     pub local: tidewire_range_t,
     /// Its place at the peer.
     pub remote: tidewire_place_t,
-    /// The list of the other kinds.
+    /// The block list of `TIDEWIRE_TASK_PUT_BLOCKS` and `TIDEWIRE_TASK_GET_BLOCKS`.
     pub blocks: *const tidewire_block_list_t,
 }
 
@@ -119,6 +121,8 @@ pub struct tidewire_batch_options_t {
     pub notification: *const c_void,
     /// Its length.
     pub notification_bytes: usize,
+    /// How long the call may block until earlier work has made room for the batch. By default it does not.
+    pub room_timeout_us: u64,
 }
 
 /// How far a batch or a task has come.
@@ -132,7 +136,7 @@ pub struct tidewire_status_t {
 
 // SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_block_list_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_batch_options_t {}
 
 impl From<Status> for tidewire_status_t {
@@ -174,9 +178,9 @@ impl tidewire_batch_options_t {
     }
 }
 
-/// Room for a batch in the engine's terms. It grows to fit a thread's largest, and is used again.
+/// Scratch space for a batch in the engine's types. It grows to fit a thread's largest batch, and is used again.
 #[derive(Default)]
-struct Room {
+struct BatchScratch {
     /// Each block list without its pairs, and how many it has.
     shapes: Vec<(BlockList<'static>, usize)>,
     pairs: Vec<(Local, Remote)>,
@@ -184,10 +188,10 @@ struct Room {
 }
 
 thread_local! {
-    static ROOM: Cell<Room> = Cell::default();
+    static SCRATCH: Cell<BatchScratch> = Cell::default();
 }
 
-impl Room {
+impl BatchScratch {
     /// # Safety
     ///
     /// The tasks' pointers keep the crate's contract.
@@ -218,7 +222,7 @@ impl Room {
             let shape = BlockList {
                 regions: &[],
                 block_bytes: list.block_bytes,
-                count: count.map_err(|_| Fault::Value("count", list.count as u64))?,
+                count: count.map_err(|_| CallError::Value("count", list.count as u64))?,
                 local: list.local.blocks()?,
                 remote: list.remote.blocks()?,
             };
@@ -239,7 +243,7 @@ impl Room {
                 TIDEWIRE_TASK_GET => both().map(|(local, remote)| Task::Get(local, remote))?,
                 TIDEWIRE_TASK_PUT_BLOCKS => Task::PutBlocks(next_list()),
                 TIDEWIRE_TASK_GET_BLOCKS => Task::GetBlocks(next_list()),
-                kind => return Err(Fault::Value("kind", kind.into())),
+                kind => return Err(CallError::Value("kind", kind.into())),
             });
             Ok(())
         });
@@ -278,12 +282,18 @@ pub unsafe extern "C" fn tidewire_submit_batch(
         let (tasks, given) = unsafe { (items(tasks, count, "tasks")?, read(options, "options")?) };
         // SAFETY: the crate's contract.
         let options = unsafe { given.options() }?;
-        // A thread that is ending may have lost its room.
-        let mut room = ROOM.try_with(Cell::take).unwrap_or_default();
-        let submit = |tasks: &[Task]| Ok(held.submit_batch(tasks, &options)?);
+        // A thread that is ending may have lost its scratch space.
+        let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        let submit = |tasks: &[Task]| {
+            let submit = |peer: &Peer| peer.submit_batch(tasks, &options);
+            Ok(match given.room_timeout_us {
+                0 => submit(&held),
+                timeout_us => held.with_room(timeout(timeout_us), submit),
+            }?)
+        };
         // SAFETY: the crate's contract.
-        let batch = unsafe { room.translate(peer, tasks, submit) };
-        _ = ROOM.try_with(|place| place.set(room));
+        let batch = unsafe { scratch.translate(peer, tasks, submit) };
+        _ = SCRATCH.try_with(|place| place.set(scratch));
         handle.id = BATCHES.insert(held.owner, batch?)?;
         Ok(())
     })
@@ -298,7 +308,7 @@ pub extern "C" fn tidewire_batch_wait(
     bytes: Option<&mut MaybeUninit<u64>>,
 ) -> tidewire_code_t {
     call(|| {
-        offer(bytes, BATCHES.get(batch.id)?.wait(timeout(timeout_us))?);
+        out_optional(bytes, BATCHES.get(batch.id)?.wait(timeout(timeout_us))?);
         Ok(())
     })
 }
@@ -310,12 +320,12 @@ pub extern "C" fn tidewire_batch_status(
     status: Option<&mut MaybeUninit<tidewire_status_t>>,
 ) -> tidewire_code_t {
     call(|| {
-        status.ok_or(Fault::Null("status"))?.write(BATCHES.get(batch.id)?.status()?.into());
+        status.ok_or(CallError::Null("status"))?.write(BATCHES.get(batch.id)?.status()?.into());
         Ok(())
     })
 }
 
-/// Tells the same of one of its tasks, counted from 0.
+/// Tells how far one task of a batch has come. Tasks are counted from 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_task_status(
     batch: tidewire_batch_t,
@@ -323,7 +333,7 @@ pub extern "C" fn tidewire_task_status(
     status: Option<&mut MaybeUninit<tidewire_status_t>>,
 ) -> tidewire_code_t {
     call(|| {
-        let status = status.ok_or(Fault::Null("status"))?;
+        let status = status.ok_or(CallError::Null("status"))?;
         status.write(BATCHES.get(batch.id)?.task_status(task)?.into());
         Ok(())
     })

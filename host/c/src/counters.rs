@@ -1,10 +1,11 @@
 //! What can be asked of each object. Reading counters allocates nothing.
 
-use crate::arguments::{Form, Growable, clip};
+use crate::arguments::{Growable, OutStruct, clip};
 use crate::batch::{BATCHES, tidewire_batch_t};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, TIDEWIRE_FOREVER, tidewire_engine_t};
-use crate::error::{Fault, Result, call};
+use crate::error::{CallError, Result, call};
+use crate::events::reason_number;
 use crate::peer::{PEERS, tidewire_peer_t};
 use crate::region::{REGIONS, tidewire_region_t};
 use std::ffi::{c_char, c_void};
@@ -18,7 +19,7 @@ pub struct tidewire_engine_info_t {
     pub size: usize,
     /// Its progress threads.
     pub threads: usize,
-    /// The rails of each.
+    /// The rails of each progress thread.
     pub rails: usize,
 }
 
@@ -52,7 +53,7 @@ pub struct tidewire_region_info_t {
     pub is_pinned: u64,
 }
 
-/// What is known of a connection that has not ended.
+/// What is known of a connection.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct tidewire_peer_info_t {
@@ -72,8 +73,12 @@ pub struct tidewire_peer_info_t {
     pub control_paths: u32,
     /// Its driver, once it is connected.
     pub driver: [c_char; 16],
-    /// Why it has none that this side would prefer.
+    /// Why it has no driver that this side would prefer.
     pub reason: [c_char; 512],
+    /// The local rails of all its lanes, with bit 0 for rail 0.
+    pub rails: u32,
+    /// Why it has ended or is ending: one of `TIDEWIRE_REASON_`, or else 0.
+    pub ending: u32,
 }
 
 /// How often a progress thread has had to do more than post, and the most that it has held.
@@ -128,8 +133,12 @@ pub struct tidewire_rail_counters_t {
     pub failovers: u64,
     /// The bytes of the slices that are posted on it.
     pub posted_bytes: u64,
-    /// The most that those have been.
+    /// The most that `posted_bytes` has been.
     pub posted_bytes_peak: u64,
+    /// The pieces of peers' operations that this side's CPU has served.
+    pub served_operations: u64,
+    /// Their bytes.
+    pub served_bytes: u64,
 }
 
 /// The counters of a connection.
@@ -152,6 +161,10 @@ pub struct tidewire_peer_counters_t {
     pub fence_waits: u64,
     /// The most slices that it has had at once.
     pub slices_peak: u64,
+    /// The pieces of peers' operations that this side's CPU has served.
+    pub served_operations: u64,
+    /// Their bytes.
+    pub served_bytes: u64,
 }
 
 /// How long a batch has waited and taken. What has not happened yet is `TIDEWIRE_FOREVER`.
@@ -168,30 +181,33 @@ pub struct tidewire_batch_timings_t {
 
 // SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_engine_info_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_rail_info_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_region_info_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_peer_info_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_engine_counters_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_rail_counters_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_peer_counters_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_batch_timings_t {}
 
-fn report<T: Growable>(form: Result<Form<T>>, ask: impl FnOnce() -> Result<T>) -> tidewire_code_t {
+fn report<T: Growable>(
+    output: Result<OutStruct<T>>,
+    ask: impl FnOnce() -> Result<T>,
+) -> tidewire_code_t {
     call(|| {
-        form?.fill(ask()?);
+        output?.fill(ask()?);
         Ok(())
     })
 }
 
 fn nth<T>(mut items: impl Iterator<Item = T>, index: usize, name: &'static str) -> Result<T> {
-    items.nth(index).ok_or(Fault::Value(name, index as u64))
+    items.nth(index).ok_or(CallError::Value(name, index as u64))
 }
 
 /// Tells what an engine has.
@@ -201,15 +217,15 @@ pub unsafe extern "C" fn tidewire_engine_info(
     info: *mut tidewire_engine_info_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(info, "info") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(info, "info") };
+    report(output, || {
         let engine = &ENGINES.get(engine.id)?.engine;
         let (threads, rails) = (engine.peaks().count(), engine.rails().len());
         Ok(tidewire_engine_info_t { size: 0, threads, rails })
     })
 }
 
-/// Describes one of its rails, counted from 0.
+/// Describes one of an engine's rails, counted from 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_rail_info(
     engine: tidewire_engine_t,
@@ -217,8 +233,8 @@ pub unsafe extern "C" fn tidewire_rail_info(
     info: *mut tidewire_rail_info_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(info, "info") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(info, "info") };
+    report(output, || {
         let entry = ENGINES.get(engine.id)?;
         let rail = nth(entry.engine.rails().iter(), rail, "rail")?;
         Ok(tidewire_rail_info_t {
@@ -237,8 +253,8 @@ pub unsafe extern "C" fn tidewire_region_info(
     info: *mut tidewire_region_info_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(info, "info") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(info, "info") };
+    report(output, || {
         let region = REGIONS.get(region.id)?;
         Ok(tidewire_region_info_t {
             size: 0,
@@ -250,15 +266,15 @@ pub unsafe extern "C" fn tidewire_region_info(
     })
 }
 
-/// Describes a connection. Once that has ended, it gives `TIDEWIRE_ERROR_STALE`.
+/// Describes a connection, also one that has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_peer_info(
     peer: tidewire_peer_t,
     info: *mut tidewire_peer_info_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(info, "info") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(info, "info") };
+    report(output, || {
         let peer = PEERS.get(peer.id)?;
         let (info, route) = (peer.info()?, peer.route().ok());
         Ok(tidewire_peer_info_t {
@@ -271,6 +287,8 @@ pub unsafe extern "C" fn tidewire_peer_info(
             control_paths: peer.control_paths().unwrap_or(0) as u32,
             driver: route.as_ref().map_or(clip(""), |route| clip(route.driver)),
             reason: route.map_or(clip(""), |route| clip(route.reason)),
+            rails: info.rails,
+            ending: info.ending.map_or(0, reason_number),
         })
     })
 }
@@ -283,8 +301,8 @@ pub unsafe extern "C" fn tidewire_engine_counters(
     counters: *mut tidewire_engine_counters_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(counters, "counters") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(counters, "counters") };
+    report(output, || {
         let engine = &ENGINES.get(engine.id)?.engine;
         let (counters, peaks) = nth(engine.counters().zip(engine.peaks()), thread, "thread")?;
         Ok(tidewire_engine_counters_t {
@@ -307,7 +325,7 @@ pub unsafe extern "C" fn tidewire_engine_counters(
     })
 }
 
-/// Reads those of one of its rails.
+/// Reads the counters of one rail of a progress thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_rail_counters(
     engine: tidewire_engine_t,
@@ -316,8 +334,8 @@ pub unsafe extern "C" fn tidewire_rail_counters(
     counters: *mut tidewire_rail_counters_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(counters, "counters") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(counters, "counters") };
+    report(output, || {
         let counters = nth(ENGINES.get(engine.id)?.engine.rail_counters(rail), thread, "thread")??;
         let Traffic { operations, bytes, retries, failovers, .. } = counters.traffic;
         Ok(tidewire_rail_counters_t {
@@ -328,19 +346,21 @@ pub unsafe extern "C" fn tidewire_rail_counters(
             failovers,
             posted_bytes: counters.posted_bytes,
             posted_bytes_peak: counters.posted_bytes_peak,
+            served_operations: counters.traffic.served_operations,
+            served_bytes: counters.traffic.served_bytes,
         })
     })
 }
 
-/// Reads those of a connection that has not ended.
+/// Reads the counters of a connection, also of one that has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_peer_counters(
     peer: tidewire_peer_t,
     counters: *mut tidewire_peer_counters_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(counters, "counters") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(counters, "counters") };
+    report(output, || {
         let counters = PEERS.get(peer.id)?.counters()?;
         let Traffic { operations, bytes, retries, failovers, .. } = counters.traffic;
         Ok(tidewire_peer_counters_t {
@@ -352,6 +372,8 @@ pub unsafe extern "C" fn tidewire_peer_counters(
             cancellations: counters.cancellations,
             fence_waits: counters.fence_waits,
             slices_peak: counters.slices_peak.into(),
+            served_operations: counters.traffic.served_operations,
+            served_bytes: counters.traffic.served_bytes,
         })
     })
 }
@@ -363,8 +385,8 @@ pub unsafe extern "C" fn tidewire_batch_timings(
     timings: *mut tidewire_batch_timings_t,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let form = unsafe { Form::new(timings, "timings") };
-    report(form, || {
+    let output = unsafe { OutStruct::new(timings, "timings") };
+    report(output, || {
         let timings = BATCHES.get(batch.id)?.timings()?;
         Ok(tidewire_batch_timings_t {
             size: 0,

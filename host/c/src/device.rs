@@ -3,7 +3,7 @@
 use crate::arguments::{Growable, choose, optional_text, read_required};
 use crate::code::tidewire_code_t;
 use crate::engine::tidewire_engine_t;
-use crate::error::{Fault, Result};
+use crate::error::{CallError, Result};
 use crate::memory::{Hooks, add, tidewire_copy_hooks_t, tidewire_region_options_t};
 use crate::region::tidewire_region_t;
 use std::ffi::{c_char, c_int};
@@ -12,12 +12,14 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use tidewire::{DeviceKind, DeviceMemory, Refusal};
 
-/// The memory is some other device's.
-pub const TIDEWIRE_DEVICE_OTHER: u32 = 0;
+/// The memory is an NVIDIA GPU's if the program uses CUDA, and else some other device's.
+pub const TIDEWIRE_DEVICE_AUTO: u32 = 0;
 /// It is an NVIDIA GPU's.
 pub const TIDEWIRE_DEVICE_CUDA: u32 = 1;
 /// It is an AMD GPU's.
 pub const TIDEWIRE_DEVICE_ROCM: u32 = 2;
+/// It is some other device's.
+pub const TIDEWIRE_DEVICE_OTHER: u32 = 3;
 
 /// Memory that the CPU must not touch.
 #[repr(C)]
@@ -29,11 +31,11 @@ pub struct tidewire_device_memory_t {
     pub address: u64,
     /// Its length.
     pub length: u64,
-    /// One of `TIDEWIRE_DEVICE_`. It changes only the advice in errors.
+    /// One of `TIDEWIRE_DEVICE_`. The CUDA driver is asked only about a pointer that may be its own.
     pub kind: u32,
     /// The device's PCI address, such as `0000:3b:00.0`, so that the nearest rails are preferred.
     pub locality: *const c_char,
-    /// A way for the CPU to copy it, for whatever no NIC can do.
+    /// A way for the CPU to copy it, for whatever no NIC can do. CUDA memory needs none.
     pub hooks: *const tidewire_copy_hooks_t,
 }
 
@@ -50,16 +52,18 @@ unsafe fn add_device(
     region: Option<&mut MaybeUninit<tidewire_region_t>>,
     place: impl FnOnce(Option<u64>, u64) -> Result<DeviceMemory>,
 ) -> tidewire_code_t {
-    let kinds = [DeviceKind::Other, DeviceKind::Cuda, DeviceKind::Rocm];
+    let kinds = [None, Some(DeviceKind::Cuda), Some(DeviceKind::Rocm), Some(DeviceKind::Other)];
     // SAFETY: the caller's promise.
     unsafe {
         add(engine, options, region, |engine, owner, options| {
             let given = read_required(memory, "memory")?;
             let mut memory = place((given.address != 0).then_some(given.address), given.length)?
-                .kind(choose(&kinds, given.kind, "kind")?)
                 .owner(Arc::clone(&owner));
+            if let Some(kind) = choose(&kinds, given.kind, "kind")? {
+                memory = memory.kind(kind);
+            }
             if let Some(locality) = optional_text(given.locality, "locality")? {
-                memory = memory.locality(locality.parse()?);
+                memory = memory.locality(locality.parse().map_err(tidewire::Error::from)?);
             }
             if !given.hooks.is_null() {
                 memory = memory.hooks(Hooks::new(given.hooks, owner)?);
@@ -69,8 +73,8 @@ unsafe fn add_device(
     }
 }
 
-/// Makes a region of the memory at a device pointer, which a NIC reaches through the kernel's
-/// peer-memory driver. It must last as for `tidewire_register`.
+/// Makes a region of the memory at a device pointer. CUDA memory needs only its address and length. A NIC
+/// reaches any other through the kernel's peer-memory driver. It must last as for `tidewire_register`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_register_device(
     engine: tidewire_engine_t,
@@ -81,7 +85,7 @@ pub unsafe extern "C" fn tidewire_register_device(
     // SAFETY: the crate's contract, and the promise above.
     unsafe {
         add_device(engine, memory, options, region, |address, length| {
-            Ok(DeviceMemory::pointer(address.ok_or(Fault::Null("address"))?, length))
+            Ok(DeviceMemory::pointer(address.ok_or(CallError::Null("address"))?, length))
         })
     }
 }

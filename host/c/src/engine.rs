@@ -1,40 +1,39 @@
 //! Starting and ending an engine.
 
-use crate::arguments::{Buffer, Growable, items, optional_text, out, read, text};
+use crate::arguments::{Growable, OutputBuffer, items, optional_text, out, read, text};
 use crate::batch::BATCHES;
 use crate::code::tidewire_code_t;
-use crate::directory::Directory;
-use crate::error::{Fault, Result, call};
+use crate::error::{CallError, Result, call};
+use crate::handle_index::HandleIndex;
 use crate::peer::{Import, PEERS, REMOTES, tidewire_peer_t};
 use crate::region::REGIONS;
 use crate::request::REQUESTS;
-use crate::table::{Kind, Object, Table};
+use crate::table::{HandleKind, HandleObject, Table};
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, SocketAddr};
-use std::str::FromStr;
-use tidewire::{Builder, Engine, Limits, Peer, Region};
+use std::ptr::NonNull;
+use tidewire::{Builder, Engine, Peer, Region};
 
-pub(crate) static ENGINES: Table<Entry> = Table::new();
+pub(crate) static ENGINES: Table<EngineEntry> = Table::new();
 
-impl Object for Entry {
-    const KIND: Kind = Kind::Engine;
+impl HandleObject for EngineEntry {
+    const KIND: HandleKind = HandleKind::Engine;
 }
 
-pub(crate) struct Entry {
+pub(crate) struct EngineEntry {
     pub engine: Engine,
-    pub peers: Directory<Peer>,
-    pub regions: Directory<Region>,
-    pub remotes: Directory<Import>,
+    pub peers: HandleIndex<Peer>,
+    pub regions: HandleIndex<Region>,
+    pub remotes: HandleIndex<Import>,
 }
 
-impl Entry {
+impl EngineEntry {
     const fn new(engine: Engine) -> Self {
         Self {
             engine,
-            peers: Directory::new(&PEERS),
-            regions: Directory::new(&REGIONS),
-            remotes: Directory::new(&REMOTES),
+            peers: HandleIndex::new(&PEERS),
+            regions: HandleIndex::new(&REGIONS),
+            remotes: HandleIndex::new(&REMOTES),
         }
     }
 }
@@ -61,7 +60,7 @@ pub struct tidewire_setting_t {
     pub value: *const c_char,
 }
 
-/// The sizes of each progress thread's tables, which never grow.
+/// The most that each progress thread's tables hold. They take memory only as they fill.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct tidewire_limits_t {
@@ -81,7 +80,7 @@ pub struct tidewire_limits_t {
     pub lane_depth: usize,
     /// Unacknowledged software pieces on each lane: a power of two.
     pub window: usize,
-    /// Unread notifications of each peer: a power of two.
+    /// KiB of notifications that are on their way from each peer: a power of two.
     pub notifications: usize,
     /// Batches that have not been freed.
     pub batches: usize,
@@ -99,21 +98,21 @@ pub struct tidewire_engine_options_t {
     pub size: usize,
     /// Progress threads: 1 to 16. By default 1.
     pub threads: usize,
-    /// Where to take connections, as `IP:PORT`. By default a free port of 127.0.0.1.
+    /// Where to take connections, as `HOST` or `HOST:PORT`. By default a free port of 127.0.0.1.
     pub listen: *const c_char,
-    /// The IP address to put in the engine's address.
+    /// What to put in the engine's address, in the same form.
     pub advertise: *const c_char,
-    /// Further addresses that lead to the listener, each as `IP:PORT`.
+    /// Further addresses that lead to the listener, each in the same form.
     pub alternatives: *const *const c_char,
-    /// How many.
+    /// The number of items in that array.
     pub alternative_count: usize,
     /// A secret that peers must share. Empty text is none.
     pub token: *const c_char,
     /// Settings, which are applied in order.
     pub settings: *const tidewire_setting_t,
-    /// How many.
+    /// The number of items in that array.
     pub setting_count: usize,
-    /// The sizes of tables.
+    /// The bounds of tables.
     pub limits: *const tidewire_limits_t,
     /// The most bytes of slices that are posted on a rail.
     pub rail_bytes_max: u64,
@@ -130,28 +129,25 @@ unsafe impl Growable for tidewire_limits_t {}
 // SAFETY: it begins with its size, and has only numbers and raw pointers.
 unsafe impl Growable for tidewire_engine_options_t {}
 
+/// The names and values of those of some fields that are not 0.
+macro_rules! numbers {
+    ($from:expr; $($field:ident)*) => {
+        [$((stringify!($field), $from.$field.to_string())),*].into_iter().filter(|(_, number)| number != "0")
+    };
+}
+
 impl tidewire_limits_t {
-    fn limits(&self) -> Limits {
-        let mut limits = Limits::DEFAULT;
-        let fields = [
-            (&mut limits.requests, self.requests),
-            (&mut limits.endpoints, self.endpoints),
-            (&mut limits.lanes, self.lanes),
-            (&mut limits.regions, self.regions),
-            (&mut limits.remotes, self.remotes),
-            (&mut limits.lane_depth, self.lane_depth),
-            (&mut limits.window, self.window),
-            (&mut limits.notifications, self.notifications),
-            (&mut limits.batches, self.batches),
-            (&mut limits.tasks, self.tasks),
-            (&mut limits.slices, self.slices),
-        ];
-        fields.into_iter().filter(|(_, given)| *given != 0).for_each(|(to, given)| *to = given);
-        limits
+    fn apply(&self, builder: Builder) -> Result<Builder> {
+        let mut given = numbers!(self; requests endpoints lanes regions remotes lane_depth window notifications batches tasks slices);
+        Ok(given.try_fold(builder, |builder, (name, number)| {
+            builder.set("limits", &format!("{name}={number}"))
+        })?)
     }
 }
 
 impl tidewire_engine_options_t {
+    /// Every field but `threads` stands for the setting of its name.
+    ///
     /// # Safety
     ///
     /// Its pointers keep the crate's contract.
@@ -163,47 +159,24 @@ impl tidewire_engine_options_t {
                 builder =
                     builder.set(text(setting.name, "name")?, text(setting.value, "value")?)?;
             }
-            for &address in items(self.alternatives, self.alternative_count, "alternatives")? {
-                let address = text(address, "alternatives")?;
-                builder = builder.alternative(socket(address, "alternatives")?);
+            let alternatives = items(self.alternatives, self.alternative_count, "alternatives")?;
+            let alternatives = alternatives.iter().map(|&address| text(address, "alternatives"));
+            let list = alternatives.collect::<Result<Vec<_>>>()?.join(",");
+            if !list.is_empty() {
+                builder = builder.set("alternatives", &list)?;
             }
-            if let Some(address) = optional_text(self.listen, "listen")? {
-                builder = builder.listen(socket(address, "listen")?);
+            for (name, value) in
+                [("listen", self.listen), ("advertise", self.advertise), ("token", self.token)]
+            {
+                if let Some(value) = optional_text(value, name)? {
+                    builder = builder.set(name, value)?;
+                }
             }
-            if let Some(ip) = optional_text(self.advertise, "advertise")? {
-                builder = builder.advertise(parse::<IpAddr>(ip, "advertise", "an IP address")?);
-            }
-            if let Some(token) = optional_text(self.token, "token")? {
-                builder = builder.token(token);
-            }
-            builder = builder.limits(read(self.limits, "limits")?.limits());
+            builder = read(self.limits, "limits")?.apply(builder)?;
         }
-        if self.rail_bytes_max != 0 {
-            builder = builder.rail_bytes_max(self.rail_bytes_max);
-        }
-        if self.task_bytes_max != 0 {
-            builder = builder.task_bytes_max(self.task_bytes_max);
-        }
-        if self.retries_max != 0 {
-            builder = builder.retries_max(byte(self.retries_max, "retries_max")?);
-        }
-        if self.version_max != 0 {
-            builder = builder.version_max(byte(self.version_max, "version_max")?);
-        }
-        Ok(builder)
+        let mut given = numbers!(self; rail_bytes_max task_bytes_max retries_max version_max);
+        Ok(given.try_fold(builder, |builder, (name, number)| builder.set(name, &number))?)
     }
-}
-
-fn parse<T: FromStr>(text: &str, name: &'static str, accepts: &'static str) -> Result<T> {
-    text.trim().parse().map_err(|_| Fault::Address(name, tidewire::quote(text), accepts))
-}
-
-fn socket(text: &str, name: &'static str) -> Result<SocketAddr> {
-    parse(text, name, "IP:PORT")
-}
-
-fn byte(value: u32, name: &'static str) -> Result<u8> {
-    value.try_into().map_err(|_| Fault::Value(name, value.into()))
 }
 
 /// The version of the library, such as `0.1.0`, as text that lasts for ever.
@@ -224,7 +197,7 @@ pub unsafe extern "C" fn tidewire_engine_new(
         let options = unsafe { read(options, "options") }?;
         // SAFETY: the crate's contract.
         let engine = unsafe { options.builder() }?.build_engine(options.threads.max(1))?;
-        handle.id = ENGINES.insert(0, Entry::new(engine))?;
+        handle.id = ENGINES.insert(0, EngineEntry::new(engine))?;
         Ok(())
     })
 }
@@ -241,7 +214,7 @@ pub extern "C" fn tidewire_engine_shutdown(engine: tidewire_engine_t) -> tidewir
 pub extern "C" fn tidewire_engine_free(engine: tidewire_engine_t) -> tidewire_code_t {
     let owner = engine.id;
     call(|| {
-        Ok(ENGINES.remove(owner, |Entry { engine, .. }| {
+        Ok(ENGINES.remove(owner, |EngineEntry { engine, .. }| {
             engine.shutdown();
             REQUESTS.remove_owned(owner, |_, _| ());
             BATCHES.remove_owned(owner, |_, _| ());
@@ -262,7 +235,48 @@ pub unsafe extern "C" fn tidewire_engine_address(
 ) -> tidewire_code_t {
     call(|| {
         // SAFETY: the crate's contract.
-        let buffer = unsafe { Buffer::new(buffer.cast(), capacity, length) }?;
+        let buffer = unsafe { OutputBuffer::new(buffer.cast(), capacity, length) }?;
         Ok(buffer.give_text(ENGINES.get(engine.id)?.engine.address())?)
+    })
+}
+
+/// Gives an engine's metrics as OpenMetrics text. They may be longer at the next call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tidewire_engine_metrics(
+    engine: tidewire_engine_t,
+    buffer: *mut c_char,
+    capacity: usize,
+    length: Option<&mut MaybeUninit<usize>>,
+) -> tidewire_code_t {
+    call(|| {
+        // SAFETY: the crate's contract.
+        let buffer = unsafe { OutputBuffer::new(buffer.cast(), capacity, length) }?;
+        Ok(buffer.give_text(ENGINES.get(engine.id)?.engine.metrics())?)
+    })
+}
+
+/// Lists the peers whose connections have not ended, whichever side called. `count` is set to their number, also
+/// with `TIDEWIRE_ERROR_TOO_SMALL`. The handles are those that events give, and must be freed as those are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tidewire_engine_peers(
+    engine: tidewire_engine_t,
+    peers: *mut tidewire_peer_t,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> tidewire_code_t {
+    call(|| {
+        let (count, entry) = (out(count, "count")?, ENGINES.get(engine.id)?);
+        let all = entry.engine.peers();
+        *count = all.len();
+        if all.len() > capacity {
+            return Err(CallError::TooFew { needed: all.len(), capacity }.into());
+        }
+        for (index, peer) in all.into_iter().enumerate() {
+            let place = NonNull::new(peers).ok_or(CallError::Null("peers"))?;
+            let handle = tidewire_peer_t::of(&entry, peer.id(), || Some(peer))?;
+            // SAFETY: by the crate's contract the array has `capacity` places.
+            unsafe { place.add(index).write(handle) };
+        }
+        Ok(())
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::arguments::clip;
 use crate::code::tidewire_code_t::{self, *};
-use crate::table::Kind;
+use crate::table::HandleKind;
 use std::any::Any;
 use std::cell::Cell;
 use std::ffi::c_char;
@@ -15,11 +15,11 @@ thread_local! {
     static MESSAGE: Cell<[c_char; MESSAGE_BYTES]> = const { Cell::new([0; MESSAGE_BYTES]) };
 }
 
-pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = CallError> = std::result::Result<T, E>;
 
 /// Why a call failed. Texts are the names of arguments.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum CallError {
     #[error(transparent)]
     Engine(#[from] Error),
     #[error("the work has not ended yet")]
@@ -27,38 +27,38 @@ pub(crate) enum Fault {
     #[error("`{0}` is a null pointer")]
     Null(&'static str),
     #[error("the {0} handle is null")]
-    NullHandle(Kind),
+    NullHandle(HandleKind),
     #[error("the {0} handle has been freed, or never was one")]
-    Stale(Kind),
+    Stale(HandleKind),
     #[error("another thread is in a call with this {0}")]
-    Held(Kind),
+    Held(HandleKind),
     #[error("the process has too many {0} handles: free some")]
-    NoHandle(Kind),
+    NoHandle(HandleKind),
     #[error("`{0}` is not UTF-8")]
     NotText(&'static str),
     #[error("`{0}` cannot be {1}")]
     Value(&'static str, u64),
     #[error("`{0}` cannot have a length of {1}")]
     Length(&'static str, usize),
-    #[error("`{0}` is {1:?}, but must be {2}")]
-    Address(&'static str, String, &'static str),
     #[error("the size of `{0}` cannot be {1}: begin it with TIDEWIRE_INIT")]
     Size(&'static str, usize),
     #[error("`{0}` sets a field that this version of the library does not have")]
     Newer(&'static str),
     #[error("the buffer has {capacity} bytes, and needs {needed}")]
     TooSmall { needed: usize, capacity: usize },
+    #[error("the array has room for {capacity}, and there are {needed}")]
+    TooFew { needed: usize, capacity: usize },
     #[error("the library has panicked: {0}")]
     Panic(String),
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for CallError {
     fn from(refusal: Refusal) -> Self {
         Self::Engine(refusal.into())
     }
 }
 
-impl Fault {
+impl CallError {
     fn code(&self) -> tidewire_code_t {
         match self {
             Self::Engine(error) => error_code(error),
@@ -67,13 +67,11 @@ impl Fault {
             Self::Stale(_) => TIDEWIRE_ERROR_STALE,
             Self::Held(_) => TIDEWIRE_ERROR_BUSY,
             Self::NoHandle(_) => TIDEWIRE_ERROR_FULL,
-            Self::NotText(_)
-            | Self::Value(..)
-            | Self::Length(..)
-            | Self::Address(..)
-            | Self::Size(..) => TIDEWIRE_ERROR_INVALID,
+            Self::NotText(_) | Self::Value(..) | Self::Length(..) | Self::Size(..) => {
+                TIDEWIRE_ERROR_INVALID
+            }
             Self::Newer(_) => TIDEWIRE_ERROR_UNSUPPORTED,
-            Self::TooSmall { .. } => TIDEWIRE_ERROR_TOO_SMALL,
+            Self::TooSmall { .. } | Self::TooFew { .. } => TIDEWIRE_ERROR_TOO_SMALL,
             Self::Panic(_) => TIDEWIRE_ERROR_INTERNAL,
         }
     }
@@ -85,14 +83,18 @@ fn error_code(error: &Error) -> tidewire_code_t {
         Error::Failed(failure) | Error::Incomplete { failure, .. } => failure_code(*failure),
         Error::TimedOut(_) => TIDEWIRE_ERROR_TIMED_OUT,
         Error::Connect { .. } => TIDEWIRE_ERROR_CONNECT,
+        Error::Disconnected { .. } => TIDEWIRE_FAILED_DISCONNECTED,
+        Error::BufferTooSmall { .. } => TIDEWIRE_ERROR_TOO_SMALL,
         Error::Token { .. } => TIDEWIRE_ERROR_TOKEN,
         Error::NotPublished(_) => TIDEWIRE_ERROR_NOT_PUBLISHED,
         Error::ShutDown => TIDEWIRE_ERROR_SHUT_DOWN,
         Error::StillMapped { .. } => TIDEWIRE_ERROR_STILL_MAPPED,
-        Error::NoRegion { .. } => TIDEWIRE_ERROR_NO_REGION,
+        Error::NoRegion { .. } | Error::NotOffered { .. } => TIDEWIRE_ERROR_NO_REGION,
         Error::Driver(_) => TIDEWIRE_ERROR_DRIVER,
         Error::System { .. } => TIDEWIRE_ERROR_SYSTEM,
-        Error::Parse { .. } | Error::Setting { .. } => TIDEWIRE_ERROR_INVALID,
+        Error::Parse { .. } | Error::Setting { .. } | Error::BadPointer { .. } => {
+            TIDEWIRE_ERROR_INVALID
+        }
         _ => TIDEWIRE_ERROR_OTHER,
     }
 }
@@ -136,17 +138,17 @@ pub(crate) fn failure_code(failure: Failure) -> tidewire_code_t {
     }
 }
 
-/// The code of a fault whose message the thread has been given. The body of a call converts each fault as it
-/// meets it, so that a success is not moved around in a value with room for any fault.
+/// The code of an error whose message the thread has been given. The body of a call converts each error as it
+/// meets it, so that a success is not moved around in a value with room for any error.
 pub(crate) struct Reported(tidewire_code_t);
 
-impl<E: Into<Fault>> From<E> for Reported {
+impl<E: Into<CallError>> From<E> for Reported {
     #[cold]
     #[inline(never)]
     fn from(error: E) -> Self {
-        let fault = error.into();
-        MESSAGE.set(clip(&fault));
-        Self(fault.code())
+        let error = error.into();
+        MESSAGE.set(clip(&error));
+        Self(error.code())
     }
 }
 
@@ -163,7 +165,7 @@ pub(crate) fn call(body: impl FnOnce() -> Result<(), Reported>) -> tidewire_code
 fn report(panic: Box<dyn Any + Send>) -> Reported {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| panic.downcast_ref().copied());
-    Fault::Panic(text.unwrap_or_default().into()).into()
+    CallError::Panic(text.unwrap_or_default().into()).into()
 }
 
 /// The details of this thread's last call that did not return `TIDEWIRE_OK`, or else empty text.

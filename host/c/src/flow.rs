@@ -5,14 +5,14 @@ use crate::code::tidewire_code_t;
 use crate::error::call;
 use crate::peer::{tidewire_peer_t, tidewire_place_t, tidewire_remote_t};
 use crate::region::{REGIONS, tidewire_region_t};
-use crate::table::{Kind, Object, Table};
+use crate::table::{HandleKind, HandleObject, Table};
 use std::mem::{MaybeUninit, offset_of};
 use tidewire::{Peer, PeerFlow, Region, RemoteId, Transfer};
 
 pub(crate) static FLOWS: Table<PeerFlow> = Table::new();
 
-impl Object for PeerFlow {
-    const KIND: Kind = Kind::Flow;
+impl HandleObject for PeerFlow {
+    const KIND: HandleKind = HandleKind::Flow;
 }
 
 /// Puts from one local region to one of a peer's, or gets between them. It keeps neither in use.

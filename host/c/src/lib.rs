@@ -1,8 +1,15 @@
 //! `libtidewire`: [`tidewire::Engine`] for C and C++.
 //!
-//! `table` turns objects into handles, `directory` finds those by the engine's ids, `arguments` checks what
-//! C points to, and `error` turns errors and panics into codes.
-//! The other modules are the calls, whose comments become `tidewire.h`.
+//! | Module | Concern |
+//! | --- | --- |
+//! | `code`, `error` | The stable codes, and how errors and panics become them |
+//! | `arguments` | The checks of what C points to |
+//! | `table` | Objects behind handles that can be checked |
+//! | `handle_index` | The handle of an object, by the id that the engine has for it |
+//! | The others | The calls, by subject. Their comments become `tidewire.h` |
+//!
+//! Every module of calls exports unmangled symbols, so `unsafe` cannot be denied there. Pointers are read in `arguments`
+//! wherever that is possible.
 //!
 //! # Safety
 //!
@@ -12,7 +19,8 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;
-mod directory;
+#[forbid(unsafe_code)]
+mod handle_index;
 mod table;
 
 // The header has these in the same order.
@@ -37,7 +45,7 @@ pub mod flow;
 
 pub mod batch;
 
-pub mod news;
+pub mod events;
 
 pub mod counters;
 

@@ -2,7 +2,7 @@
 
 use crate::arguments::{choose, clip};
 use crate::code::tidewire_code_t;
-use crate::error::{Fault, call};
+use crate::error::{CallError, call};
 use std::ffi::{c_char, c_void};
 use std::io;
 use tidewire::Refusal;
@@ -20,7 +20,7 @@ pub const TIDEWIRE_LOG_DEBUG: u32 = 3;
 
 const LEVELS: [Level; 4] = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG];
 
-/// The subscriber writes each line to it in one piece.
+/// The caller's callback, as a writer. The subscriber writes each line to it in one piece.
 #[derive(Clone, Copy)]
 struct Sink {
     log: unsafe extern "C" fn(*mut c_void, u32, *const c_char),
@@ -30,7 +30,7 @@ struct Sink {
 
 // SAFETY: the header says that the callback gets its context on any thread.
 unsafe impl Send for Sink {}
-// SAFETY: and on several at once.
+// SAFETY: the header says that the callback may run on several threads at once.
 unsafe impl Sync for Sink {}
 
 impl MakeWriter<'_> for Sink {
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn tidewire_set_log(
     call(|| {
         let subscriber = tracing_subscriber::fmt()
             .with_max_level(choose(&LEVELS, level, "level")?)
-            .with_writer(Sink { log: log.ok_or(Fault::Null("log"))?, context, level })
+            .with_writer(Sink { log: log.ok_or(CallError::Null("log"))?, context, level })
             .with_ansi(false)
             .with_level(false)
             .with_target(false)

@@ -3,7 +3,7 @@
 use crate::arguments::{Growable, choose, flags, out, read, read_required, span};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
-use crate::error::{Fault, Result, call};
+use crate::error::{CallError, Result, call};
 use crate::region::{REGIONS, rights, tidewire_region_t};
 use std::ffi::{c_int, c_void};
 use std::io;
@@ -29,7 +29,7 @@ pub const TIDEWIRE_ATOMICS_DEVICE: u32 = 2;
 pub const TIDEWIRE_REGION_REVOCABLE: u32 = 1;
 /// Lets a NIC's writes to it land in any order. Fences hold all the same.
 pub const TIDEWIRE_REGION_RELAXED_ORDERING: u32 = 2;
-/// Forbids that, also where it is the default.
+/// Forbids relaxed ordering, also where it is the default.
 pub const TIDEWIRE_REGION_STRICT_ORDERING: u32 = 4;
 /// Has nothing write it, so that it may be memory which cannot be written. A get into it,
 /// `tidewire_region_write` and any right but `TIDEWIRE_RIGHT_READ` give `TIDEWIRE_ERROR_READ_ONLY`.
@@ -85,7 +85,7 @@ pub struct tidewire_copy_hooks_t {
 
 // SAFETY: it begins with its size, and has only numbers and pointers that may be null.
 unsafe impl Growable for tidewire_region_options_t {}
-// SAFETY: the same.
+// SAFETY: it begins with its size, and has only pointers that may be null.
 unsafe impl Growable for tidewire_copy_hooks_t {}
 
 impl tidewire_region_options_t {
@@ -102,24 +102,24 @@ impl tidewire_region_options_t {
         let options = if has(TIDEWIRE_REGION_READ_ONLY) { options.read_only() } else { options };
         match (has(relaxed), has(strict)) {
             (false, false) => Ok(options),
-            (true, true) => Err(Fault::Value("flags", self.flags.into())),
+            (true, true) => Err(CallError::Value("flags", self.flags.into())),
             (is_relaxed, _) => Ok(options.relaxed_ordering(is_relaxed)),
         }
     }
 }
 
 /// Stands for the caller's memory, and releases it when it is dropped.
-pub(crate) struct Owner {
+pub(crate) struct MemoryGuard {
     given: tidewire_region_options_t,
     is_registered: OnceLock<()>,
 }
 
 // SAFETY: the header says that callbacks get their context on any thread.
-unsafe impl Send for Owner {}
-// SAFETY: and on several at once.
-unsafe impl Sync for Owner {}
+unsafe impl Send for MemoryGuard {}
+// SAFETY: the header says that callbacks may run on several threads at once.
+unsafe impl Sync for MemoryGuard {}
 
-impl Drop for Owner {
+impl Drop for MemoryGuard {
     fn drop(&mut self) {
         if let (Some(release), Some(())) = (self.given.release, self.is_registered.get()) {
             // SAFETY: the caller gave the two for this one call.
@@ -131,18 +131,21 @@ impl Drop for Owner {
 pub(crate) struct Hooks {
     read: unsafe extern "C" fn(*mut c_void, u64, *mut c_void, usize) -> c_int,
     write: unsafe extern "C" fn(*mut c_void, u64, *const c_void, usize) -> c_int,
-    owner: Arc<Owner>,
+    owner: Arc<MemoryGuard>,
 }
 
 impl Hooks {
     /// # Safety
     ///
     /// `hooks` keeps the crate's contract.
-    pub unsafe fn new(hooks: *const tidewire_copy_hooks_t, owner: Arc<Owner>) -> Result<Self> {
+    pub unsafe fn new(
+        hooks: *const tidewire_copy_hooks_t,
+        owner: Arc<MemoryGuard>,
+    ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let hooks = unsafe { read_required(hooks, "hooks") }?;
-        let read = hooks.read.ok_or(Fault::Null("hooks->read"))?;
-        Ok(Self { read, write: hooks.write.ok_or(Fault::Null("hooks->write"))?, owner })
+        let read = hooks.read.ok_or(CallError::Null("hooks->read"))?;
+        Ok(Self { read, write: hooks.write.ok_or(CallError::Null("hooks->write"))?, owner })
     }
 }
 
@@ -155,7 +158,7 @@ impl CopyHooks for Hooks {
 
     fn write(&self, offset: u64, from: &[u8]) -> io::Result<()> {
         let context = self.owner.given.context;
-        // SAFETY: as for reading.
+        // SAFETY: the context lasts until the owner is dropped, and the hook stays within `from`.
         errno(unsafe { (self.write)(context, offset, from.as_ptr().cast(), from.len()) })
     }
 }
@@ -173,13 +176,13 @@ pub(crate) unsafe fn add(
     engine: tidewire_engine_t,
     options: *const tidewire_region_options_t,
     region: Option<&mut MaybeUninit<tidewire_region_t>>,
-    make: impl FnOnce(&Engine, Arc<Owner>, RegionOptions) -> Result<Region>,
+    make: impl FnOnce(&Engine, Arc<MemoryGuard>, RegionOptions) -> Result<Region>,
 ) -> tidewire_code_t {
     call(|| {
         let handle = out(region, "region")?;
         // SAFETY: the caller's promise.
         let given = unsafe { read(options, "options") }?;
-        let owner = Arc::new(Owner { given, is_registered: OnceLock::new() });
+        let owner = Arc::new(MemoryGuard { given, is_registered: OnceLock::new() });
         let entry = ENGINES.get(engine.id)?;
         let region = make(&entry.engine, Arc::clone(&owner), given.options()?)?;
         handle.id =
@@ -197,7 +200,7 @@ pub unsafe extern "C" fn tidewire_allocate(
     options: *const tidewire_region_options_t,
     region: Option<&mut MaybeUninit<tidewire_region_t>>,
 ) -> tidewire_code_t {
-    let make = |engine: &Engine, owner: Arc<Owner>, options| match owner.given.release {
+    let make = |engine: &Engine, owner: Arc<MemoryGuard>, options| match owner.given.release {
         None => Ok(engine.allocate(length, options)?),
         Some(_) => Err(tidewire::Refusal::Invalid("allocated memory takes no `release`").into()),
     };

@@ -1,11 +1,11 @@
 //! Connections, and peers' regions.
 
-use crate::arguments::{items, offer, out, text, timeout};
+use crate::arguments::{items, out, out_optional, text, timeout};
 use crate::code::tidewire_code_t;
-use crate::engine::{ENGINES, Entry, tidewire_engine_t};
-use crate::error::{Fault, Reported, Result, call};
+use crate::engine::{ENGINES, EngineEntry, tidewire_engine_t};
+use crate::error::{CallError, Reported, Result, call};
 use crate::flow::FLOWS;
-use crate::table::{Held, Kind, Object, Table};
+use crate::table::{HandleKind, HandleObject, Held, Table};
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 use tidewire::{Address, Descriptor, EndpointId, Error, Peer, Refusal, Remote, RemoteId};
@@ -13,20 +13,20 @@ use tidewire::{Address, Descriptor, EndpointId, Error, Peer, Refusal, Remote, Re
 pub(crate) static PEERS: Table<Peer> = Table::new();
 pub(crate) static REMOTES: Table<Import> = Table::new();
 
-impl Object for Peer {
-    const KIND: Kind = Kind::Peer;
+impl HandleObject for Peer {
+    const KIND: HandleKind = HandleKind::Peer;
 }
 
-/// It has its peer, so that an operation holds one handle and not two.
+/// An imported region. It has its peer, so that an operation holds one handle and not two.
 pub(crate) struct Import {
     pub id: RemoteId,
     pub peer: Peer,
-    /// The peer's owner.
+    /// The handle of the peer's engine.
     pub engine: u64,
 }
 
-impl Object for Import {
-    const KIND: Kind = Kind::Remote;
+impl HandleObject for Import {
+    const KIND: HandleKind = HandleKind::Remote;
 
     fn alias(&self) -> Option<u64> {
         Some(self.id.to_bits())
@@ -77,8 +77,8 @@ impl tidewire_place_t {
 
     /// Why the remote is not one of the peer's.
     #[cold]
-    fn mismatch(remote: tidewire_remote_t, peer: tidewire_peer_t) -> Fault {
-        let stale = PEERS.get(peer.id).and(REMOTES.get(remote.id)).err().map(Fault::from);
+    fn mismatch(remote: tidewire_remote_t, peer: tidewire_peer_t) -> CallError {
+        let stale = PEERS.get(peer.id).and(REMOTES.get(remote.id)).err().map(CallError::from);
         stale.unwrap_or(Refusal::Invalid("the remote was imported from another peer").into())
     }
 }
@@ -86,7 +86,7 @@ impl tidewire_place_t {
 impl tidewire_peer_t {
     /// The one handle of an endpoint. If it has none, it gets one for what `peer` gives, or else a null one.
     pub(crate) fn of(
-        entry: &Held<Entry>,
+        entry: &Held<EngineEntry>,
         endpoint: EndpointId,
         peer: impl FnOnce() -> Option<Peer>,
     ) -> Result<Self> {
@@ -145,7 +145,7 @@ pub extern "C" fn tidewire_close(peer: tidewire_peer_t) -> tidewire_code_t {
     with_peer(peer, Peer::close)
 }
 
-/// Begins to close it now, failing its work.
+/// Begins to close a connection now, failing its work.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_abort(peer: tidewire_peer_t) -> tidewire_code_t {
     with_peer(peer, Peer::abort)
@@ -174,7 +174,8 @@ pub extern "C" fn tidewire_ping(
     round_trip_us: Option<&mut MaybeUninit<u64>>,
 ) -> tidewire_code_t {
     with_peer(peer, |peer| {
-        peer.ping(timeout(timeout_us)).map(|took| offer(round_trip_us, took.as_micros() as u64))
+        peer.ping(timeout(timeout_us))
+            .map(|took| out_optional(round_trip_us, took.as_micros() as u64))
     })
 }
 
@@ -221,7 +222,7 @@ pub unsafe extern "C" fn tidewire_import(
     import(peer, remote, |peer| Ok(peer.import(&Descriptor::from(bytes?))?))
 }
 
-/// Does the same with a descriptor as text.
+/// As `tidewire_import`, with the descriptor as text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_import_text(
     peer: tidewire_peer_t,

@@ -1,10 +1,10 @@
 //! Local memory.
 
-use crate::arguments::{Buffer, items, offer, span, text};
+use crate::arguments::{OutputBuffer, items, out_optional, span, text};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
-use crate::error::{Fault, Result, call};
-use crate::table::{BadHandle, Kind, Object, Table};
+use crate::error::{CallError, Result, call};
+use crate::table::{BadHandle, HandleKind, HandleObject, Table};
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 use tidewire::{Local, Region, Rights};
@@ -12,8 +12,8 @@ use tidewire_core::RegionId;
 
 pub(crate) static REGIONS: Table<Region> = Table::new();
 
-impl Object for Region {
-    const KIND: Kind = Kind::Region;
+impl HandleObject for Region {
+    const KIND: HandleKind = HandleKind::Region;
 
     fn alias(&self) -> Option<u64> {
         Some(self.all().region.to_bits())
@@ -56,7 +56,7 @@ impl tidewire_range_t {
 }
 
 pub(crate) fn rights(bits: u32) -> Result<Rights> {
-    bits.try_into().ok().and_then(Rights::from_bits).ok_or(Fault::Value("rights", bits.into()))
+    bits.try_into().ok().and_then(Rights::from_bits).ok_or(CallError::Value("rights", bits.into()))
 }
 
 /// Withdraws a region now, and frees its handle. While this engine's work uses the region, it gives
@@ -114,11 +114,11 @@ pub unsafe extern "C" fn tidewire_region_descriptor(
     length: Option<&mut MaybeUninit<usize>>,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let buffer = unsafe { Buffer::new(buffer, capacity, length) };
+    let buffer = unsafe { OutputBuffer::new(buffer, capacity, length) };
     call(|| Ok(buffer?.give_bytes(REGIONS.get(region.id)?.descriptor().as_bytes())?))
 }
 
-/// Gives the same as text.
+/// Gives a region's descriptor as text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_region_descriptor_text(
     region: tidewire_region_t,
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn tidewire_region_descriptor_text(
     length: Option<&mut MaybeUninit<usize>>,
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
-    let buffer = unsafe { Buffer::new(buffer.cast(), capacity, length) };
+    let buffer = unsafe { OutputBuffer::new(buffer.cast(), capacity, length) };
     call(|| Ok(buffer?.give_text(REGIONS.get(region.id)?.descriptor())?))
 }
 
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn tidewire_unpublish(
     call(|| {
         // SAFETY: the crate's contract.
         let name = unsafe { text(name, "name") }?;
-        offer(was_published, ENGINES.get(engine.id)?.engine.unpublish(name));
+        out_optional(was_published, ENGINES.get(engine.id)?.engine.unpublish(name));
         Ok(())
     })
 }

@@ -1,21 +1,21 @@
 //! Operations, fences and flushes.
 
-use crate::arguments::{items, offer, out, timeout};
+use crate::arguments::{items, out, out_optional, timeout};
 use crate::code::tidewire_code_t;
 use crate::engine::{ENGINES, tidewire_engine_t};
-use crate::error::{Fault, Reported, Result, call};
+use crate::error::{CallError, Reported, Result, call};
 use crate::peer::{PEERS, tidewire_peer_t, tidewire_place_t, with_peer};
 use crate::region::tidewire_range_t;
-use crate::table::{BadHandle, Kind, Object, Table};
+use crate::table::{BadHandle, HandleKind, HandleObject, Table};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::time::Duration;
 use tidewire::{Atomic, Error, FlushAll, Operation, Peer, Remote, Request};
 
-pub(crate) static REQUESTS: Table<Work> = Table::new();
+pub(crate) static REQUESTS: Table<AnyRequest> = Table::new();
 
-impl Object for Work {
-    const KIND: Kind = Kind::Request;
+impl HandleObject for AnyRequest {
+    const KIND: HandleKind = HandleKind::Request;
 }
 
 /// An operation, notification or flush. It holds a slot of its engine until it is freed or detached.
@@ -27,12 +27,12 @@ pub struct tidewire_request_t {
 }
 
 #[expect(clippy::large_enum_variant, reason = "a box would make a flush allocate")]
-pub(crate) enum Work {
+pub(crate) enum AnyRequest {
     One(Request),
     All(FlushAll),
 }
 
-impl Work {
+impl AnyRequest {
     #[inline(always)]
     fn wait(&self, timeout_us: u64) -> Result<u64, Reported> {
         match self {
@@ -66,7 +66,7 @@ fn start(
 ) -> tidewire_code_t {
     call(|| {
         let (handle, peer) = (out(request, "request")?, PEERS.get(peer.id)?);
-        handle.id = REQUESTS.insert(peer.owner, Work::One(submit(&peer)?))?;
+        handle.id = REQUESTS.insert(peer.owner, AnyRequest::One(submit(&peer)?))?;
         Ok(())
     })
 }
@@ -82,7 +82,7 @@ fn start_at(
     call(|| {
         let (handle, import) = (out(request, "request")?, place.hold(peer)?);
         let request = submit(&import.peer, import.id.at(place.offset))?;
-        handle.id = REQUESTS.insert_with(import.engine, || Work::One(request))?;
+        handle.id = REQUESTS.insert_with(import.engine, || AnyRequest::One(request))?;
         Ok(())
     })
 }
@@ -131,7 +131,7 @@ pub extern "C" fn tidewire_fetch_add(
     start_at(peer, word, request, |peer, word| Ok(peer.fetch_add(word, addend)?))
 }
 
-/// Starts to replace such a word if it is as expected. The request's value is the word's old one.
+/// Starts to replace an aligned 64-bit word if it is as expected. The request's value is the word's old one.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_compare_swap(
     peer: tidewire_peer_t,
@@ -153,7 +153,7 @@ pub extern "C" fn tidewire_put_silent(
     start_silent(peer, to, |to| Ok(Operation::Put(from.local()?, to)))
 }
 
-/// Starts a get in the same way.
+/// Starts a get that has no request, as `tidewire_put_silent` starts a put.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_get_silent(
     peer: tidewire_peer_t,
@@ -163,7 +163,7 @@ pub extern "C" fn tidewire_get_silent(
     start_silent(peer, from, |from| Ok(Operation::Get(into.local()?, from)))
 }
 
-/// Starts an addition in the same way.
+/// Starts a fetch-and-add that has no request, as `tidewire_put_silent` starts a put.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_fetch_add_silent(
     peer: tidewire_peer_t,
@@ -173,7 +173,8 @@ pub extern "C" fn tidewire_fetch_add_silent(
     start_silent(peer, word, |word| Ok(Operation::Atomic(word, Atomic::FetchAdd(addend))))
 }
 
-/// Starts to send a peer up to `TIDEWIRE_NOTIFICATION_BYTES_MAX` bytes. They arrive once, in order.
+/// Starts to send a peer up to `TIDEWIRE_LONG_NOTIFICATION_BYTES_MAX` bytes. They arrive once, in order. While
+/// the peer has no room, it gives `TIDEWIRE_ERROR_FULL`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidewire_notify(
     peer: tidewire_peer_t,
@@ -183,6 +184,22 @@ pub unsafe extern "C" fn tidewire_notify(
 ) -> tidewire_code_t {
     // SAFETY: the crate's contract.
     start(peer, request, |peer| Ok(peer.notify(unsafe { items(bytes.cast(), length, "bytes") }?)?))
+}
+
+/// As `tidewire_notify`, but blocks while the peer has no room. After `TIDEWIRE_ERROR_TIMED_OUT` nothing has been sent.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tidewire_notify_within(
+    peer: tidewire_peer_t,
+    bytes: *const c_void,
+    length: usize,
+    timeout_us: u64,
+    request: Option<&mut MaybeUninit<tidewire_request_t>>,
+) -> tidewire_code_t {
+    start(peer, request, |peer| {
+        // SAFETY: the crate's contract.
+        let bytes = unsafe { items(bytes.cast(), length, "bytes") }?;
+        Ok(peer.with_room(timeout(timeout_us), |peer| peer.notify(bytes))?)
+    })
 }
 
 /// Keeps later work for a peer from taking effect before all earlier work has. It never blocks.
@@ -207,7 +224,7 @@ pub extern "C" fn tidewire_flush(
     start(peer, request, |peer| Ok(peer.flush()?))
 }
 
-/// Does the same for every peer of an engine. Cancelling this request does nothing.
+/// As `tidewire_flush`, for every peer of an engine. Cancelling this request does nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_flush_all(
     engine: tidewire_engine_t,
@@ -216,7 +233,7 @@ pub extern "C" fn tidewire_flush_all(
     call(|| {
         let handle = out(request, "request")?;
         let flush = ENGINES.get(engine.id)?.engine.flush_all()?;
-        handle.id = REQUESTS.insert(engine.id, Work::All(flush))?;
+        handle.id = REQUESTS.insert(engine.id, AnyRequest::All(flush))?;
         Ok(())
     })
 }
@@ -228,7 +245,7 @@ pub extern "C" fn tidewire_request_result(
     value: Option<&mut MaybeUninit<u64>>,
 ) -> tidewire_code_t {
     call(|| {
-        offer(value, REQUESTS.get(request.id)?.result().ok_or(Fault::Pending)??);
+        out_optional(value, REQUESTS.get(request.id)?.result().ok_or(CallError::Pending)??);
         Ok(())
     })
 }
@@ -242,7 +259,7 @@ pub extern "C" fn tidewire_request_wait(
     value: Option<&mut MaybeUninit<u64>>,
 ) -> tidewire_code_t {
     call(|| {
-        offer(value, REQUESTS.get(request.id)?.wait(timeout_us)?);
+        out_optional(value, REQUESTS.get(request.id)?.wait(timeout_us)?);
         Ok(())
     })
 }
@@ -264,7 +281,7 @@ pub extern "C" fn tidewire_request_free(request: tidewire_request_t) -> tidewire
 #[unsafe(no_mangle)]
 pub extern "C" fn tidewire_request_detach(request: tidewire_request_t) -> tidewire_code_t {
     call(|| {
-        if let Work::One(request) = REQUESTS.take(request.id)? {
+        if let AnyRequest::One(request) = REQUESTS.take(request.id)? {
             request.detach();
         }
         Ok(())

@@ -3,7 +3,7 @@
 //!
 //! Slots never move and are never deallocated, so any number can be checked, and without a lock.
 
-use crate::error::{Fault, Result};
+use crate::error::{CallError, Result};
 use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::cell::UnsafeCell;
 use std::fmt;
@@ -27,9 +27,9 @@ const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK_SLOTS;
 /// valid only for the null handle.
 const FREED: u64 = 1 << (INDEX_BITS - 1);
 
-/// None is 0, so no handle is.
+/// The kind of a handle's object. No kind is 0, so no handle is.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum HandleKind {
     Engine = 1,
     Region,
     Peer,
@@ -39,7 +39,7 @@ pub(crate) enum Kind {
     Flow,
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for HandleKind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::Engine => "engine",
@@ -53,24 +53,24 @@ impl fmt::Display for Kind {
     }
 }
 
-/// A handle that is not valid. It is smaller than a [`Fault`], so checks return it in registers.
+/// A handle that is not valid. It is smaller than a [`CallError`], so checks return it in registers.
 #[derive(Debug)]
 pub(crate) struct BadHandle {
-    kind: Kind,
+    kind: HandleKind,
     is_null: bool,
 }
 
-impl From<BadHandle> for Fault {
+impl From<BadHandle> for CallError {
     fn from(BadHandle { kind, is_null }: BadHandle) -> Self {
         if is_null { Self::NullHandle(kind) } else { Self::Stale(kind) }
     }
 }
 
 /// What a handle stands for.
-pub(crate) trait Object: Send + Sync {
-    const KIND: Kind;
+pub(crate) trait HandleObject: Send + Sync {
+    const KIND: HandleKind;
 
-    /// What the engine calls it, if the engine's calls take it by that number.
+    /// The engine's id for the object, if the engine's calls take it by that id.
     fn alias(&self) -> Option<u64> {
         None
     }
@@ -78,7 +78,7 @@ pub(crate) trait Object: Send + Sync {
 
 /// The objects of one kind. It allocates only to grow, and drops no object while it is locked.
 pub(crate) struct Table<T> {
-    chunks: [AtomicPtr<[Slot<T>; CHUNK_SLOTS]>; CHUNKS],
+    chunks: [AtomicPtr<[HandleSlot<T>; CHUNK_SLOTS]>; CHUNKS],
     /// The top of a stack of free slots: the handle that it will get, or 0. A slot that leaves and returns
     /// during a pop has a new generation, so the pop notices.
     first_free: AtomicU64,
@@ -87,27 +87,27 @@ pub(crate) struct Table<T> {
 }
 
 /// Zeros are a slot that has never been used.
-struct Slot<T> {
+struct HandleSlot<T> {
     state: AtomicU64,
-    /// The handle with which this one is freed.
+    /// The handle of the object's owner. Freeing that handle frees this one too.
     owner: AtomicU64,
     alias: AtomicU64,
     /// While it is free, what `first_free` was before.
     next_free: AtomicU64,
-    /// It is there, and shared, while the handle is valid or a call holds it. Whoever ends that has it
+    /// The object is there, and shared, while the handle is valid or a call holds it. Whoever ends that has it
     /// alone, until the slot is back on the stack.
     object: UnsafeCell<MaybeUninit<T>>,
 }
 
 /// Keeps an object alive for a call, even if its handle is freed meanwhile.
-pub(crate) struct Held<'a, T: Object> {
+pub(crate) struct Held<'a, T: HandleObject> {
     pub owner: u64,
     pub handle: u64,
-    slot: &'a Slot<T>,
+    slot: &'a HandleSlot<T>,
     table: &'a Table<T>,
 }
 
-impl<T: Object> Table<T> {
+impl<T: HandleObject> Table<T> {
     pub const fn new() -> Self {
         Self {
             chunks: [const { AtomicPtr::new(null_mut()) }; CHUNKS],
@@ -125,7 +125,7 @@ impl<T: Object> Table<T> {
     pub fn insert_with(&self, owner: u64, make: impl FnOnce() -> T) -> Result<u64> {
         let (id, slot) = match self.pop_free() {
             Some(free) => free,
-            None => self.grow().ok_or(Fault::NoHandle(T::KIND))?,
+            None => self.grow().ok_or(CallError::NoHandle(T::KIND))?,
         };
         // SAFETY: this thread has taken the slot, which has no object.
         let object = unsafe { &mut *slot.object.get() }.write(make());
@@ -183,7 +183,7 @@ impl<T: Object> Table<T> {
                 self.push_free(id, slot);
                 Ok(object)
             }
-            Err(state) if is_valid(id, state) => Err(Fault::Held(T::KIND)),
+            Err(state) if is_valid(id, state) => Err(CallError::Held(T::KIND)),
             Err(_) => Err(refusal::<T>(id).into()),
         }
     }
@@ -214,7 +214,7 @@ impl<T: Object> Table<T> {
 
     /// The slot at a handle's index, in whatever state.
     #[inline(always)]
-    fn slot(&self, id: u64) -> Option<&Slot<T>> {
+    fn slot(&self, id: u64) -> Option<&HandleSlot<T>> {
         let index = (id & INDEX_MASK) as usize;
         // SAFETY: a chunk is valid as zeros, and is never deallocated.
         let chunk = unsafe { self.chunks[index / CHUNK_SLOTS].load(Acquire).as_ref() };
@@ -222,12 +222,12 @@ impl<T: Object> Table<T> {
     }
 
     #[inline(always)]
-    fn find(&self, id: u64) -> Result<&Slot<T>, BadHandle> {
+    fn find(&self, id: u64) -> Result<&HandleSlot<T>, BadHandle> {
         self.slot(id).ok_or_else(|| refusal::<T>(id))
     }
 
     #[inline(always)]
-    fn pop_free(&self) -> Option<(u64, &Slot<T>)> {
+    fn pop_free(&self) -> Option<(u64, &HandleSlot<T>)> {
         loop {
             let id = Some(self.first_free.load(Acquire)).filter(|&id| id != 0)?;
             let slot = self.slot(id)?;
@@ -240,7 +240,7 @@ impl<T: Object> Table<T> {
 
     /// A slot that has had every generation is not used again, so no handle ever comes back.
     #[inline(always)]
-    fn push_free(&self, id: u64, slot: &Slot<T>) {
+    fn push_free(&self, id: u64, slot: &HandleSlot<T>) {
         if let Some(next_id) = id.checked_add(GENERATION_STEP) {
             _ = self.first_free.fetch_update(Release, Relaxed, |first| {
                 slot.next_free.store(first, Relaxed);
@@ -252,14 +252,14 @@ impl<T: Object> Table<T> {
     /// Takes a slot that has never been used.
     #[cold]
     #[inline(never)]
-    fn grow(&self) -> Option<(u64, &Slot<T>)> {
+    fn grow(&self) -> Option<(u64, &HandleSlot<T>)> {
         let mut length = self.length.lock().unwrap_or_else(PoisonError::into_inner);
         let index = Some(*length).filter(|&index| index < FREED)?;
         let chunk = &self.chunks[index as usize / CHUNK_SLOTS];
         if chunk.load(Relaxed).is_null() {
-            let layout = Layout::new::<[Slot<T>; CHUNK_SLOTS]>();
+            let layout = Layout::new::<[HandleSlot<T>; CHUNK_SLOTS]>();
             // SAFETY: the layout has a size.
-            let zeros = unsafe { alloc_zeroed(layout) }.cast::<[Slot<T>; CHUNK_SLOTS]>();
+            let zeros = unsafe { alloc_zeroed(layout) }.cast::<[HandleSlot<T>; CHUNK_SLOTS]>();
             // SAFETY: zeros are valid slots.
             let slots = unsafe { zeros.as_ref() }.unwrap_or_else(|| handle_alloc_error(layout));
             // The null handle leads to the first slot of all.
@@ -276,15 +276,15 @@ impl<T: Object> Table<T> {
     ///
     /// The caller has the object alone, and does not use it again.
     #[inline(always)]
-    unsafe fn vacate(&self, id: u64, slot: &Slot<T>) {
+    unsafe fn vacate(&self, id: u64, slot: &HandleSlot<T>) {
         // SAFETY: the caller's promise.
         unsafe { (*slot.object.get()).assume_init_drop() };
         self.push_free(id, slot);
     }
 }
 
-impl<T> Slot<T> {
-    /// Returns whether the handle is valid, and so held.
+impl<T> HandleSlot<T> {
+    /// Holds an object that other calls hold too. Returns whether the handle was valid.
     #[cold]
     #[inline(always)]
     fn hold_beside_others(&self, id: u64) -> bool {
@@ -303,11 +303,11 @@ const fn is_valid(id: u64, state: u64) -> bool {
     state.wrapping_sub(id) < FREED
 }
 
-const fn refusal<T: Object>(id: u64) -> BadHandle {
+const fn refusal<T: HandleObject>(id: u64) -> BadHandle {
     BadHandle { kind: T::KIND, is_null: id == 0 }
 }
 
-impl<T: Object> Deref for Held<'_, T> {
+impl<T: HandleObject> Deref for Held<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -316,7 +316,7 @@ impl<T: Object> Deref for Held<'_, T> {
     }
 }
 
-impl<T: Object> Drop for Held<'_, T> {
+impl<T: HandleObject> Drop for Held<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         let Self { handle, slot, table, .. } = *self;
@@ -338,12 +338,12 @@ mod tests {
     use super::*;
     use std::sync::Arc;
 
-    impl Object for Arc<()> {
-        const KIND: Kind = Kind::Request;
+    impl HandleObject for Arc<()> {
+        const KIND: HandleKind = HandleKind::Request;
     }
 
-    impl Object for u64 {
-        const KIND: Kind = Kind::Remote;
+    impl HandleObject for u64 {
+        const KIND: HandleKind = HandleKind::Remote;
 
         fn alias(&self) -> Option<u64> {
             Some(*self)
@@ -355,7 +355,7 @@ mod tests {
         let (table, object) = (Table::new(), Arc::new(()));
         let id = table.insert(0, Arc::clone(&object)).unwrap();
         let held = table.get(id).unwrap();
-        assert!(matches!(table.take(id), Err(Fault::Held(_))));
+        assert!(matches!(table.take(id), Err(CallError::Held(_))));
         table.remove(id, |_| ()).unwrap();
         assert_ne!(table.insert(0, Arc::new(())).unwrap(), id);
         assert!(table.get(id).is_err());

@@ -43,8 +43,11 @@ static void options_override_the_environment(void) {
   tidewire_task_t tasks[] = {put, put, put};
   tidewire_batch_t batch;
   GIVES(ERROR_NEVER_FITS, tidewire_submit_batch(rig.peer, tasks, 3, NULL, &batch));
-  OK(tidewire_submit_batch(rig.peer, tasks, 1, NULL, &batch));
-  GIVES(ERROR_FULL, tidewire_submit_batch(rig.peer, tasks, 1, NULL, &batch));
+  // Only the caller can free these, so the last call does not wait.
+  tidewire_batch_options_t patient = TIDEWIRE_INIT(tidewire_batch_options_t);
+  patient.room_timeout_us = TIDEWIRE_FOREVER;
+  for (int held = 0; held < 4; held++) OK(tidewire_submit_batch(rig.peer, tasks, 1, &patient, &batch));
+  GIVES(ERROR_FULL, tidewire_submit_batch(rig.peer, tasks, 1, &patient, &batch));
 
   tidewire_engine_t stranger;
   options.token = "guess";
@@ -201,11 +204,61 @@ static void freeing_a_handle_wakes_those_who_wait_on_it(void) {
   CHECK(!pthread_join(second, NULL));
 }
 
+static void long_notifications_wait_for_room_and_for_a_buffer(void) {
+  rig_t rig = rig_with(NULL);
+  tidewire_request_t request;
+  for (int sent = 0; sent < 20; sent++) {
+    OK(tidewire_notify_within(rig.peer, rig.ours, REGION_BYTES, PATIENCE_US, &request));
+    OK(tidewire_request_detach(request));
+  }
+  tidewire_notification_t brief = TIDEWIRE_INIT(tidewire_notification_t);
+  tidewire_peer_t from;
+  size_t length;
+  GIVES(ERROR_TOO_SMALL, tidewire_wait_notification(rig.server, PATIENCE_US, &brief));
+  GIVES(ERROR_TOO_SMALL, tidewire_wait_notification_into(rig.server, 0, &from, NULL, 0, &length));
+  CHECK(length == REGION_BYTES);
+  for (int read = 0; read < 20; read++) {
+    memset(rig.theirs, 0, REGION_BYTES);
+    OK(tidewire_wait_notification_into(rig.server, PATIENCE_US, &from, rig.theirs, length, &length));
+    CHECK(length == REGION_BYTES && !memcmp(rig.ours, rig.theirs, length));
+  }
+  CHECK(from.id == next_event(rig.server, TIDEWIRE_EVENT_CONNECTED).peer.id);
+  rig_free(rig);
+}
+
+static void peers_are_listed_and_a_dead_one_keeps_its_facts(void) {
+  rig_t rig = rig_with(NULL);
+  tidewire_peer_t peers[2];
+  size_t count;
+  GIVES(ERROR_TOO_SMALL, tidewire_engine_peers(rig.client, NULL, 0, &count));
+  OK(tidewire_engine_peers(rig.client, peers, COUNT(peers), &count));
+  CHECK(count == 1 && peers[0].id == rig.peer.id);
+  OK(tidewire_put_silent(rig.peer, range(rig.local, 0, 77), place(rig.remote, 0)));
+  OK(flush(rig.peer));
+  static char metrics[65536];
+  OK(tidewire_engine_metrics(rig.client, metrics, sizeof metrics, NULL));
+  CHECK(strstr(metrics, "tidewire_posted_bytes_total{") && strstr(metrics, "} 77\n"));
+
+  OK(tidewire_engine_shutdown(rig.server));
+  OK(tidewire_wait_closed(rig.peer, PATIENCE_US));
+  GIVES(FAILED_DISCONNECTED, tidewire_put_silent(rig.peer, range(rig.local, 0, 8), place(rig.remote, 0)));
+  SAYS("the peer closed");
+  tidewire_peer_info_t info = TIDEWIRE_INIT(tidewire_peer_info_t);
+  tidewire_peer_counters_t counters = TIDEWIRE_INIT(tidewire_peer_counters_t);
+  OK(tidewire_peer_info(rig.peer, &info));
+  OK(tidewire_peer_counters(rig.peer, &counters));
+  CHECK(!info.is_connected && info.ending == TIDEWIRE_REASON_PEER_CLOSED && info.rails == 1);
+  CHECK(counters.bytes == 77);
+  rig_free(rig);
+}
+
 int main(void) {
   RUN(the_log_reaches_its_one_callback);
   RUN(options_override_the_environment);
   RUN(regions_are_found_by_name_or_by_text);
   RUN(both_sides_hear_why_a_connection_ended);
+  RUN(long_notifications_wait_for_room_and_for_a_buffer);
+  RUN(peers_are_listed_and_a_dead_one_keeps_its_facts);
   RUN(a_revoked_peer_writes_no_more);
   RUN(a_close_gives_a_failure_that_nobody_has_seen_once);
   RUN(ranges_that_overlap_and_regions_of_other_peers_are_refused);

@@ -238,9 +238,9 @@ static void bad_values_are_errors_that_name_their_cause(void) {
   rig_t rig = rig_with(NULL);
   tidewire_engine_t engine;
   tidewire_setting_t setting = {"gid_index", "three"};
-  tidewire_engine_options_t options = {.size = sizeof options, .listen = "nowhere"};
+  tidewire_engine_options_t options = {.size = sizeof options, .listen = "7471"};
   GIVES(ERROR_INVALID, tidewire_engine_new(&options, &engine));
-  SAYS("`listen` is \"nowhere\"");
+  SAYS("listen is \"7471\"");
   options = (tidewire_engine_options_t){.size = sizeof options, .settings = &setting, .setting_count = 1};
   GIVES(ERROR_INVALID, tidewire_engine_new(&options, &engine));
   SAYS("three");
@@ -261,7 +261,8 @@ static void bad_values_are_errors_that_name_their_cause(void) {
   tidewire_request_t request;
   tidewire_batch_t batch;
   tidewire_task_t task = {0};
-  GIVES(ERROR_NEVER_FITS, tidewire_notify(rig.peer, rig.ours, TIDEWIRE_NOTIFICATION_BYTES_MAX + 1, &request));
+  static char too_long[TIDEWIRE_LONG_NOTIFICATION_BYTES_MAX + 1];
+  GIVES(ERROR_NEVER_FITS, tidewire_notify(rig.peer, too_long, sizeof too_long, &request));
   GIVES(ERROR_NEVER_FITS, tidewire_submit_batch(rig.peer, &task, SIZE_MAX, NULL, &batch));
   GIVES(ERROR_INVALID, tidewire_submit_batch(rig.peer, &task, 1, NULL, &batch));
   SAYS("`kind` cannot be 0");

@@ -1,16 +1,20 @@
 //! The flags that set up a worker, which every command has.
 
 use crate::settings::{self, Auto};
+use crate::status::Usage;
 use anyhow::{Result, ensure};
+use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use tidewire::devices::{PortState, Snapshot};
 use tidewire::{Builder, Driver, Setting, Worker};
 
 const HEADING: &str = "Settings (each can also be auto)";
 
 /// `--driver`, and a flag for each of the library's settings.
 pub struct Flags {
-    driver: Option<Driver>,
+    pub driver: Option<Driver>,
     values: Vec<(&'static str, String)>,
+    queue_pairs: Option<u8>,
 }
 
 impl Flags {
@@ -22,7 +26,10 @@ impl Flags {
 
     /// The same for a test of a path. If a driver or a device is named, nothing may stand in for it.
     pub fn strict_builder(&self) -> Result<Builder> {
-        let builder = self.builder()?;
+        self.without_fallback(self.builder()?).map_err(Usage::mark)
+    }
+
+    fn without_fallback(&self, builder: Builder) -> Result<Builder> {
         if !self.names_a_path() {
             return Ok(builder);
         }
@@ -39,6 +46,18 @@ impl Flags {
             "--device needs the driver mlx5 or verbs, and the list of drivers has neither"
         );
         Ok(builder.drivers(self.driver.map_or(rdma, |driver| vec![driver])).failover(false))
+    }
+
+    /// perftest's `-q`, or 1.
+    pub fn queue_pairs(&self) -> u64 {
+        self.queue_pairs.map_or(1, u64::from)
+    }
+
+    /// The flags that were given and that only RDMA has a use for.
+    pub fn rdma_only(&self) -> Vec<String> {
+        let names = ["gid_index", "mtu", "traffic_class", "service_level", "ack_timeout"];
+        let given = names.into_iter().filter(|name| self.given(name).is_some());
+        given.map(|name| format!("--{}", name.replace('_', "-"))).collect()
     }
 
     pub fn names_a_path(&self) -> bool {
@@ -67,7 +86,7 @@ impl Flags {
         Some(settings::plain(&text)).filter(|text| !settings::is_auto(text))
     }
 
-    fn given(&self, name: &str) -> Option<String> {
+    pub fn given(&self, name: &str) -> Option<String> {
         self.text(name).filter(|text| !settings::is_auto(text)).map(settings::plain)
     }
 
@@ -76,24 +95,57 @@ impl Flags {
     }
 }
 
-fn flag(setting: &'static Setting) -> Arg {
+/// Whether one of the [named devices](Flags::named_devices) stands for this `name:port`.
+pub fn is_named(port: &str, name: &str) -> bool {
+    [port, port.split(':').next().unwrap_or(port)].iter().any(|it| it.eq_ignore_ascii_case(name))
+}
+
+fn flag(setting: &'static Setting) -> Option<Arg> {
     let Setting { name, meaning, accepts, default, .. } = *setting;
     let check = |text: &str| {
         let refusal = |_| format!("it must be {}, or auto", setting.accepts);
         setting.check(text).map(|()| text.to_owned()).map_err(refusal)
     };
     let flag = Arg::new(name)
-        .long(name.replace('_', "-"))
+        .long(setting.flag()?)
         .value_name("VALUE")
         .value_parser(check)
         .allow_negative_numbers(true)
         .help(format!("{meaning}: {accepts} [env: {}] [default: {default}]", setting.variable()))
         .help_heading(HEADING);
-    match name {
-        "devices" => flag.visible_alias("device").action(ArgAction::Append),
+    Some(match name {
+        "devices" => {
+            flag.short('d').visible_aliases(["device", "ib-dev"]).action(ArgAction::Append)
+        }
         "lanes_per_rail" => flag.visible_alias("lanes"),
+        "gid_index" => flag.short('x'),
+        "mtu" => flag.short('m'),
+        "traffic_class" => flag.visible_alias("tclass"),
+        "service_level" => flag.short('S').visible_alias("sl"),
+        "ack_timeout" => flag.short('u').visible_alias("qp-timeout"),
         _ => flag,
+    })
+}
+
+/// The list of devices that means this port of each device in `list`, or else of every device.
+fn on_port(list: Option<&str>, port: u8) -> Result<String, String> {
+    let Some(list) = list.filter(|list| !settings::is_auto(list)) else {
+        let ports = Snapshot::live().ports.into_iter();
+        let ports = ports.filter(|info| info.port == port && info.state == PortState::Active);
+        let list = Vec::from_iter(ports.map(|info| format!("{}:{port}", info.device))).join(",");
+        return Some(list).filter(|list| !list.is_empty()).ok_or_else(|| {
+            format!(
+                "-i is {port}, but no RDMA device has an active port {port}: see `tidewire devices`"
+            )
+        });
+    };
+    if list.contains([':', '/', '^', '!']) {
+        return Err(format!(
+            "-i needs plain names in -d, so write each port as NAME:{port} instead"
+        ));
     }
+    let names = list.split([',', ';', ' ', '\t']).map(settings::plain).filter(|it| !it.is_empty());
+    Ok(Vec::from_iter(names.map(|name| format!("{name}:{port}"))).join(","))
 }
 
 impl clap::Args for Flags {
@@ -108,7 +160,20 @@ impl clap::Args for Flags {
                 names.join(", ")
             ))
             .help_heading(HEADING);
-        command.arg(driver).args(Setting::ALL.iter().map(flag))
+        let port = Arg::new("ib-port")
+            .short('i')
+            .long("ib-port")
+            .value_name("N")
+            .value_parser(clap::value_parser!(u8).range(1..))
+            .help("Use only this port of each device [default: every port]");
+        let queue_pairs = Arg::new("qp")
+            .short('q')
+            .long("qp")
+            .value_name("N")
+            .value_parser(clap::value_parser!(u8).range(1..=64))
+            .conflicts_with("lanes_per_rail")
+            .help("Lanes on each rail, as --lanes. As in perftest, -n and -t then count for each");
+        command.args([port, queue_pairs, driver]).args(Setting::ALL.iter().filter_map(flag))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -119,14 +184,25 @@ impl clap::Args for Flags {
 impl clap::FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |setting: &Setting| {
+            setting.flag()?;
             let mut texts: Vec<_> = matches.get_many::<String>(setting.name)?.cloned().collect();
             // In one list, an exclusion would take in the names that follow it.
             texts.sort_by_key(|text| text.contains(['^', '!']));
             Some((setting.name, texts.join(",")))
         };
+        let mut values: Vec<_> = Setting::ALL.iter().filter_map(given).collect();
+        let queue_pairs = matches.get_one::<u8>("qp").copied();
+        values.extend(queue_pairs.map(|count| ("lanes_per_rail", count.to_string())));
+        if let Some(&port) = matches.get_one::<u8>("ib-port") {
+            let devices = values.extract_if(.., |(name, _)| *name == "devices").next();
+            let list = on_port(devices.as_ref().map(|(_, list)| &**list), port);
+            let refusal = |cause| clap::Error::raw(ErrorKind::ValueValidation, cause);
+            values.push(("devices", list.map_err(refusal)?));
+        }
         Ok(Self {
             driver: matches.get_one::<Auto<Driver>>("driver").and_then(|driver| driver.0),
-            values: Setting::ALL.iter().filter_map(given).collect(),
+            values,
+            queue_pairs,
         })
     }
 

@@ -2,12 +2,14 @@
 
 mod bench;
 mod check;
+mod cluster;
 mod devices;
 mod ends;
 mod flags;
 mod pattern;
 mod quantities;
 mod settings;
+mod status;
 
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,10 +21,10 @@ use std::process::ExitCode;
 enum Command {
     /// Measure latency and rate, and check the bytes that were moved
     ///
-    /// Without --listen or --connect, the other end is a second process on this machine. Put latency
+    /// Without --listen or a host, the other end is a second process on this machine. Put latency
     /// is half of a ping-pong's round trip; any other latency is from submission to completion. The
     /// exit status is 1 if anything fails or any byte is wrong, and 3 if a threshold is missed.
-    Bench(Box<bench::Arguments>),
+    Bench(Box<Bench>),
     /// Test that a path keeps Tidewire's guarantees
     ///
     /// It tries integrity, atomics, fence order, rendezvous, cancellation, notifications, block lists
@@ -36,6 +38,14 @@ enum Command {
     Devices(devices::Arguments),
 }
 
+#[derive(clap::Args)]
+struct Bench {
+    #[command(flatten)]
+    bench: bench::Arguments,
+    #[command(flatten)]
+    cluster: cluster::Arguments,
+}
+
 fn main() -> ExitCode {
     let log = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
     log.without_time().with_target(false).with_writer(std::io::stderr).init();
@@ -43,7 +53,8 @@ fn main() -> ExitCode {
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let outcome = match Command::parse() {
-        Command::Bench(arguments) => bench::run(&arguments),
+        Command::Bench(all) if all.cluster.is_given() => cluster::run(&all.cluster, &all.bench),
+        Command::Bench(all) => bench::run(&all.bench),
         Command::Check(arguments) => check::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
     };
@@ -59,12 +70,12 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             eprintln!("tidewire: {error:#}");
-            if error.is::<bench::TooSlow>() { ExitCode::from(3) } else { ExitCode::FAILURE }
+            status::of(&error)
         }
     }
 }
 
-/// Text that cannot steer a terminal. Devices' names and peers' reports are somebody else's words.
+/// Text that cannot steer a terminal, and that XML allows. Devices' names and peers' reports are somebody else's words.
 fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.replace(|it: char| it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
 }

@@ -18,6 +18,13 @@ pub enum Amount {
     Time(Duration),
 }
 
+/// How fast a paced load goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    OpsPerS(f64),
+    GbitPerS(f64),
+}
+
 /// A whole number from 1 to `MAX`.
 pub fn count<const MAX: u64>(text: &str) -> Result<u64, String> {
     let count = plain(text).parse().ok().filter(|count| (1..=MAX).contains(count));
@@ -33,20 +40,7 @@ fn measure(text: &str) -> Option<(f64, String)> {
 
 /// A time with its unit, which may be zero.
 fn time(text: &str) -> Option<Duration> {
-    let (number, unit) = measure(text)?;
-    let nanos = match &*unit {
-        "ns" | "nsec" => 1.0,
-        "us" | "usec" | "\u{b5}s" | "\u{3bc}s" => 1e3,
-        "ms" | "msec" => 1e6,
-        "s" | "sec" | "secs" | "second" | "seconds" => 1e9,
-        "m" | "min" | "mins" | "minute" | "minutes" => 60e9,
-        "h" | "hour" | "hours" => 3600e9,
-        _ => return None,
-    };
-    // A time below a nanosecond is not taken for none, nor for a whole one.
-    let nanos = number * nanos;
-    let fits = nanos == 0.0 || (1.0..=TIME_MAX.as_nanos() as f64).contains(&nanos);
-    fits.then(|| Duration::from_nanos(nanos.round() as u64))
+    tidewire::parse_time(text).filter(|time| *time <= TIME_MAX)
 }
 
 /// A positive time. A bare number is in seconds, as in perftest.
@@ -85,6 +79,20 @@ pub fn gbit_per_s(text: &str) -> Result<f64, String> {
     rate.ok_or_else(|| "give bits a second above 0, such as 90, 12.5Gbit/s or 800Mbps".into())
 }
 
+/// Operations or bits a second. A bare `M` or `G` could be either, so neither is taken.
+pub fn pace(text: &str) -> Result<Pace, String> {
+    let scaled = |(number, unit): (f64, String)| match unit.strip_suffix("/s").unwrap_or(&unit) {
+        "" | "op" | "ops" => Some(Pace::OpsPerS(number)),
+        "k" | "kop" | "kops" => Some(Pace::OpsPerS(number * 1e3)),
+        "mop" | "mops" => Some(Pace::OpsPerS(number * 1e6)),
+        "m" | "g" => None,
+        _ => gbit_per_s(text).ok().map(Pace::GbitPerS),
+    };
+    measure(text).filter(|(number, _)| number.is_normal()).and_then(scaled).ok_or_else(|| {
+        "give operations a second, such as 5000, 20k or 1.5Mops, or bits, such as 10Gbps or 800Mbit/s".into()
+    })
+}
+
 /// `A,B`, or one CPU for both.
 pub fn cpus(text: &str) -> Result<Cpus, String> {
     let (text, limit) = (plain(text), rustix::thread::CpuSet::MAX_CPU);
@@ -113,6 +121,10 @@ mod tests {
         let amounts = [Amount::Count(0), Amount::Count(100), Amount::Time(Duration::from_secs(1))];
         assert_eq!(["0", " 100", "1 S"].map(amount), amounts.map(Ok));
         assert_eq!(["2,4", " 2 ; 4 ", "3"].map(cpus), [Cpus(2, 4), Cpus(2, 4), Cpus(3, 3)].map(Ok));
+        for text in ["20000", "20K", "20 k/s", "20000 ops/s", "0.02Mops"] {
+            assert_eq!(pace(text), Ok(Pace::OpsPerS(20e3)), "{text}");
+        }
+        assert_eq!(["2.5Gbps", "2500 Mbit/s"].map(pace), [Pace::GbitPerS(2.5); 2].map(Ok));
         assert_eq!(count::<16>(" 16\r"), Ok(16));
     }
 
@@ -139,6 +151,7 @@ mod tests {
             assert!(duration(text).is_err() && gbit_per_s(text).is_err(), "{text}");
             assert!(latency(text).is_err() && count::<16>(text).is_err(), "{text}");
         }
+        assert!(["10G", "10M", "10GB/s", "0", "1,000"].iter().all(|text| pace(text).is_err()));
         assert!(latency("5").is_err() && duration("721h").is_err() && amount("1.5").is_err());
         assert!(gbit_per_s("12 GB/s").is_err() && count::<16>("17").is_err());
         for text in ["", "1,", "1,2,3", "0-3", "1,99999", "a,b"] {

@@ -4,7 +4,7 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, Command};
 use std::ffi::OsStr;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use tidewire::{Address, Driver};
 
 /// The longest transfer that a benchmark makes.
@@ -69,7 +69,7 @@ fn size(text: &str) -> Result<u64, String> {
     // In "1,024" the comma is not meant to make a list.
     let bytes = tidewire::parse_bytes(text).filter(|_| !text.trim_start().starts_with('0'));
     bytes.filter(|bytes| (1..=SIZE_BYTES_MAX).contains(bytes)).ok_or_else(|| {
-        format!("{:?} is not a size from 1 to 1G: write a whole number with no separators, such as 8, 4096, 64K or 4MiB", text.trim())
+        format!("{:?} is not a size from 1 to 1G: write a number with no separators, such as 8, 4096, 64K or 4MiB", text.trim())
     })
 }
 
@@ -79,26 +79,23 @@ pub fn show_size(bytes: u64) -> String {
     unit.map_or(format!("{bytes} B"), |(name, factor)| format!("{} {name}iB", bytes / factor))
 }
 
-/// A host name or IP address, with or without a port.
+/// A host name or IP address, with or without a port. [`with_port`] fills in one that is missing.
 pub fn socket(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim();
-    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
-        return Ok((ip, DEFAULT_PORT).into());
+    tidewire::parse_socket(text, DEFAULT_PORT).map_err(|error| {
+        format!("{error}: give HOST or HOST:PORT, such as 0.0.0.0:7471 or [::1]:7471")
+    })
+}
+
+/// Puts the port of `-p` in the place of the default one.
+pub fn with_port(mut address: SocketAddr, port: Option<u16>) -> anyhow::Result<SocketAddr> {
+    if let Some(port) = port {
+        anyhow::ensure!(
+            [DEFAULT_PORT, port].contains(&address.port()),
+            "-p is {port}, but the address {address} has another port"
+        );
+        address.set_port(port);
     }
-    let expected = "give HOST or HOST:PORT, such as 0.0.0.0:7471 or [::1]:7471";
-    // The resolver would take a bare port for an IPv4 address.
-    if text.split(':').next().is_some_and(|host| host.bytes().all(|byte| byte.is_ascii_digit())) {
-        return Err(format!("the host is missing: {expected}"));
-    }
-    let found = if text.contains(':') {
-        text.to_socket_addrs()
-    } else {
-        (text, DEFAULT_PORT).to_socket_addrs()
-    };
-    let found = found.map_err(|error| format!("{error}: {expected}"))?;
-    found
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or_else(|| format!("the name has no address: {expected}"))
+    Ok(address)
 }
 
 /// Reads a worker's address, or a [`socket`]. With a plain function, clap's error would quote the secret.
@@ -154,7 +151,7 @@ mod tests {
         for text in [
             "",
             "0",
-            "1.5M",
+            "1.024",
             "2G",
             "1,024",
             "8,",

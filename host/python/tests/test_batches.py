@@ -104,7 +104,7 @@ def test_any_kind_of_integers_serves(pair, offsets):
         (TypeError, "byte order", {"length": np.ones(2, np.dtype("i4").newbyteorder())}),
         (TypeError, "2 dimensions", {"length": np.ones((2, 2), int)}),
         (tidewire.OutOfBoundsError, "9 bytes", {"length": [8, 9]}),
-        (tidewire.NeverFitsError, "40000 task slots", {"length": np.ones(40_000, int)}),
+        (ValueError, "the limit `tasks`", {"length": np.ones(1 << 20, int)}),
     ],
 )
 def test_a_bad_field_refuses_the_whole_batch(pair, error, text, fields):

@@ -24,13 +24,24 @@ def test_settings_take_python_values():
         (ValueError, 'gid_index is "three"', {"gid_index": "three"}),
         (ValueError, "1 to 16", {"threads": 0}),
         (ValueError, "HOST:PORT", {"listen": "7471"}),
-        (ValueError, "IP address", {"advertise": "here"}),
+        (ValueError, "IP address", {"advertise": "10.0.5"}),
         (ValueError, "taks", {"limits": {"taks": 1}}),
     ],
 )
 def test_a_bad_setting_is_named(error, text, settings):
     with pytest.raises(error, match=text):
         Engine(**settings)
+
+
+@pytest.mark.parametrize(
+    ("variable", "keyword", "winner"),
+    [(None, None, 1), (" Auto ", None, 1), ("127.0.0.2", None, 2), ("127.0.0.2", "127.0.0.3", 3)],
+)
+def test_a_programs_default_yields_to_the_variable(monkeypatch, variable, keyword, winner):
+    if variable:
+        monkeypatch.setenv("TIDEWIRE_LISTEN", variable)
+    with Engine(listen=keyword, defaults={"listen": "127.0.1.1"}) as engine:
+        assert engine.address.startswith(f"tw1://127.0.{int(winner == 1)}.{winner}:")
 
 
 def test_a_connection_that_fails_says_why(engine):
@@ -54,8 +65,9 @@ def test_events_tell_of_a_peer_that_comes_and_goes(pair):
     assert (went.endpoint, went.reason) == (came.endpoint, "PeerClosed")
     assert (pair.far.event(), pair.far.notification()) == (None, None)
     pair.peer.close()
+    assert pair.far.peer(came.endpoint).info().ending == "PeerClosed"
     with pytest.raises(tidewire.StaleError):
-        pair.far.peer(came.endpoint)
+        pair.near.peer(came.endpoint)
 
 
 def test_a_name_is_waited_for_and_keeps_its_region(pair):

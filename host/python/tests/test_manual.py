@@ -37,6 +37,7 @@ def python_scene(pair):
     remote_layers = [pair.target(bytearray(1 << 17)) for _ in layers]
     ours, theirs = np.array([0, 1]), np.array([3, 2])
     return {
+        "np": np,
         "secret": "a long random secret",
         "peer": pair.peer,
         "local": layers[0],
@@ -51,6 +52,11 @@ def python_scene(pair):
         "blocks": tidewire.GetBlocks(layers, remote_layers, block_bytes=64, local_ids=ours),
         "other_work": lambda: asyncio.sleep(0),
     }
+
+
+@pytest.fixture
+def metrics_scene(pair):
+    return {"engine": pair.near}
 
 
 @pytest.fixture

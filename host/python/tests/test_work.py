@@ -47,7 +47,7 @@ def test_refused_work_names_its_cause(pair):
         (tidewire.OutOfBoundsError, "offset 17 ", lambda: peer.put(local, remote, local_offset=17)),
         (tidewire.MissingRightError, "WRITE", lambda: peer.put(local, fixed)),
         (tidewire.InvalidError, "aligned", lambda: peer.fetch_add(remote, 4, 1)),
-        (tidewire.InvalidError, "1025", lambda: peer.notify(bytes(1025))),
+        (tidewire.InvalidError, "1048577", lambda: peer.notify(bytes(2**20 + 1))),
         (tidewire.StaleError, "another", lambda: peer.put(pair.far.allocate(1), remote)),
         (tidewire.InvalidError, "not -1", lambda: peer.flush().wait(-1)),
         (tidewire.InvalidError, "NaN", lambda: peer.flush().wait(float("nan"))),
@@ -134,8 +134,8 @@ def test_handles_that_have_ended_or_are_dropped_give_their_slots_back():
             kept.append(peer.put(local, peer.import_region(target.descriptor)))
             kept[-1].wait(PATIENCE)
         task = Put(local, peer.import_region(target.descriptor))
-        batch = peer.submit_batch(task)
-        batch.wait(PATIENCE)
+        batch, *others = [peer.submit_batch(task) for _ in range(4)]
+        assert [each.wait(PATIENCE) for each in (batch, *others)] == [8] * 4
         with pytest.raises(tidewire.FullError):
             peer.submit_batch(task)
         batch.free()

@@ -27,59 +27,89 @@
 //! only while that thread calls it. The ranks of a job form a [`Group`] of engines, and share
 //! [`Window`]s and [`Fields`].
 //!
-//! The protocol is all in `tidewire-core`. This crate gives it memory, drivers and a control channel.
+//! # A tour of the source
+//!
+//! The protocol is all in `tidewire-core`. This crate gives it memory, drivers, a control channel and threads. Each
+//! folder is one concern, and uses only those above it in this table.
+//!
+//! | Folder | Concern |
+//! | --- | --- |
+//! | `base` | Errors, addresses and descriptors, and small tools: look-up by address, spinning and PCIe distance |
+//! | `config` | Every setting: the builder, and the table from which variables, flags, C and Python take theirs |
+//! | `gpu` | The CUDA driver: what a pointer leads to, streams, and staged copies |
+//! | `memory` | The bytes behind a region: on the host, on a device, or behind copy hooks |
+//! | `rail` | The drivers behind one type, and the choice of a worker's rails |
+//! | `region` | Registering and pinning memory, bounce buffers, and deregistering what is dropped |
+//! | `net` | The one listener, control channels, published names, and the slow steps of setting up lanes |
+//! | `worker` | The core joined to all of the above, for one thread |
+//! | `handoff` | How callers and a progress thread share a worker: the lock, sleeping and waking |
+//! | `engine` | Workers with progress threads, their peers and handles, and metrics |
+//! | `rma` | Groups, windows and fields, on the public API alone |
+//!
+//! `unsafe` is denied, except in the modules and functions that state a reason for it.
 
-mod address;
-mod atlas;
-mod batch;
-mod bounce;
-mod builder;
-mod control;
-mod descriptor;
+#![deny(unsafe_code)]
+
+mod base;
+mod config;
 mod engine;
-mod error;
-mod field;
-mod group;
-mod history;
-mod journal;
+#[expect(unsafe_code, reason = "it calls the CUDA driver")]
+mod gpu;
+mod handoff;
 mod memory;
-mod owned;
+mod net;
 #[cfg(doctest)]
 mod ownership;
 mod rail;
 mod region;
-mod registry;
-mod window;
+mod rma;
 mod worker;
 
-use tidewire_fork as fork;
-
-pub use address::Address;
 #[doc(hidden)]
-pub use address::quote;
-pub use batch::*;
-pub use builder::Builder;
+pub use base::quote;
+pub use base::{Address, Descriptor, Error, Result, SpinWait};
+pub use config::{Builder, Driver, Setting};
 #[doc(hidden)]
-pub use control::fuzz_control;
-pub use control::{Answer, Lookup, NAME_BYTES_MAX};
-pub use descriptor::Descriptor;
+pub use config::{parse_bytes, parse_socket, parse_time};
 pub use engine::{
-    Batch, Engine, FlushAll, OwnedNotification, Peer, PeerFlow, Request, THREADS_MAX,
+    Batch, BlockIds, Engine, FlushAll, OwnedNotification, Peer, PeerFlow, Request, THREADS_MAX,
 };
-pub use error::{Error, Result};
-pub use field::{Diagnostics, Field, Fields, Outcome, Policy, Reading, WRITE_ID_MAX};
-pub use group::{
-    Group, GroupBuilder, GroupError, RANKS_MAX, Segment, WaitHook, apportion, overlap, partition,
+pub use memory::{Atomics, CopyHooks, DeviceKind, DeviceMemory, Pinning, RegionOptions};
+#[doc(hidden)]
+pub use net::fuzz_control;
+pub use net::{Answer, Lookup};
+pub use rail::{RailInfo, Route};
+pub use region::Region;
+pub use rma::{
+    Diagnostics, Field, Fields, Group, GroupBuilder, GroupError, LockMode, Outcome, Policy,
+    RANKS_MAX, Reading, Segment, WRITE_ID_MAX, WaitHook, Window, apportion, overlap, partition,
 };
-pub use memory::{CopyHooks, DeviceKind, DeviceMemory, PciAddress};
-pub use rail::*;
-pub use region::{Atomics, Pinning, Region, RegionOptions};
+pub use tidewire_channel::names::NAME_BYTES_MAX;
 pub use tidewire_core::driver::Cause;
 pub use tidewire_core::memory::{Atomic, Rights};
 pub use tidewire_core::{
-    Completion, Counters, EndpointId, EndpointInfo, Error as Refusal, Event, Failure, Flow, Limits,
-    Local, NOTIFICATION_BYTES_MAX, Notification, Object, Operation, Reason, Remote, RemoteId,
-    RequestId, Resource, Shortfall, Transfer, WorkerId,
+    BatchId, BatchOptions, BlockList, Blocks, Completion, Counters, EndpointCounters, EndpointId,
+    EndpointInfo, Error as Refusal, Event, Failure, Flow, Limits, Local, Object, Operation, Peaks,
+    Priority, RailCounters, Reason, Remote, RemoteId, RequestId, Resource, Shortfall, Status, Task,
+    Timings, Traffic, Transfer, WorkerId,
 };
-pub use window::{LockMode, Window};
-pub use worker::{Burst, Worker};
+pub use tidewire_verbs::{BadPciAddress, PciAddress};
+pub use worker::{Burst, NOTIFICATION_BYTES_MAX, Notification, Worker};
+
+/// NVIDIA GPUs, through the driver's library, which is loaded when it is first needed.
+///
+/// Registering a [device pointer](DeviceMemory::pointer) needs nothing from here. This module lists the GPUs, allocates
+/// memory on them for programs that have no CUDA bindings of their own, and waits for streams.
+pub mod cuda {
+    pub use crate::gpu::{GpuInfo, Registration, StreamMark, gpus};
+    pub use crate::memory::allocate_on_gpu as allocate;
+}
+
+/// What a machine has, and why a worker would or would not use it: see [`Builder::diagnose`].
+pub mod devices {
+    pub use crate::rail::Diagnosis;
+    pub use tidewire_verbs::{
+        Choice, Gid, GidKind, LanePath, LinkLayer, Netdev, Objection, PortInfo, PortState,
+        Rejection, Snapshot, locked_limit_bytes, port_counters,
+    };
+}

@@ -69,8 +69,4 @@ rules! {
         "let mut bytes = vec![0_u8]; let memory = bytes.as_mut_slice().into();",
         "let owner = bytes;" | "let owner = &bytes;",
         "unsafe { worker.register(memory, owner, Rights::READ) };";
-    shared_bytes_can_only_be_read("E0616"):
-        "let bytes = tidewire_core::memory::SharedBytes::new(&[]);",
-        "bytes.to_array::<0>();" | "bytes.0;",
-        "";
 }

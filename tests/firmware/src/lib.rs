@@ -1,16 +1,12 @@
-//! What firmware supplies to Tidewire: memory, room for the engine, and the queues of an mlx5 device.
+//! What firmware supplies to Tidewire: room for the engine, and the queues of an mlx5 device.
 //!
-//! Two programs are built on it. `example` runs transfers and checks them, and `footprint` is what
-//! gets measured.
+//! `example` runs transfers on it and checks them. `footprint` and `footprint_puts` are the images whose size is measured.
 
 #![no_std]
 
 mod engine;
-#[cfg(target_arch = "riscv64")]
-mod millicode;
 mod queues;
-mod ram;
 
 pub use engine::{Engine, Home, LANES};
-pub use queues::{LaneQueues, Mlx5, Queues, RailHome};
-pub use ram::{Bytes, Ram};
+pub use queues::{LaneQueues, Mlx5, OneSidedMlx5, Queues, Rail, RailHome};
+pub use tidewire_embedded::{Bytes, Ram};

@@ -2,23 +2,36 @@
 
 use crate::{Bytes, LANES, Ram};
 use static_cell::{ConstStaticCell, StaticCell};
-use tidewire_core::driver::{Fabric, LaneId};
+use tidewire_core::driver::{Cause, Driver, Fabric, LaneId, Target};
 use tidewire_mlx5::{
-    CompletionLayout, CompletionRing, LaneBuffer, Ledger, Limits, Misfit, Mmio, ReceiveLayout,
-    ReceiveRing, Rings, SendLayout, SendRing, Slot,
+    CompletionLayout, CompletionRing, LaneBuffer, Ledger, Limits, MessageRoom, Misfit, Mmio,
+    OneSidedRings, ReceiveLayout, ReceiveRing, Rings, SendLayout, SendRing, Slot,
 };
 
 const LANE_DEPTH: u16 = 16;
 /// With this much inline data, a WQE has at most two blocks.
 const INLINE_BYTES_MAX: u32 = 92;
 const SEND_BLOCKS: usize = 2 * LANE_DEPTH as usize;
-const RECEIVE_ENTRIES: usize = 32;
-const COMPLETION_ENTRIES: usize =
-    (Ledger::entries_needed(LANES as u16) as usize + 1).next_power_of_two();
+/// This is enough for one notification and two software pieces at a time.
+const ROOM: MessageRoom = MessageRoom::new(8, 2).unwrap();
+const RECEIVE_ENTRIES: usize = ROOM.receives() as usize;
+/// Each lane may use its whole depth at once.
+const COMPLETION_ENTRIES: usize = (Ledger::entries_needed_with(LANES as u16, ROOM) as usize
+    + LANES * (LANE_DEPTH - Ledger::LANE_DEPTH_MIN) as usize
+    + 1)
+.next_power_of_two();
 const BLUE_FLAME_BYTES: usize = 256;
+const LIMITS: Limits = Limits {
+    fabric: Fabric::ROCE,
+    atomics: true,
+    inline_bytes_max: INLINE_BYTES_MAX,
+    transfer_bytes_max: 1 << 30,
+};
 
 /// The driver.
 pub type Mlx5 = Rings<Mmio, &'static mut [Slot], LANES>;
+/// The driver without messages.
+pub type OneSidedMlx5 = OneSidedRings<Mmio, &'static mut [Slot], LANES>;
 
 /// The memory of one queue pair.
 pub struct LaneQueues {
@@ -29,7 +42,7 @@ pub struct LaneQueues {
     /// The doorbell record: the receive counter, and the send counter.
     pub record: Bytes<8>,
     /// Where messages and the results of atomics land.
-    pub buffer: Bytes<{ LaneBuffer::BYTES }>,
+    pub buffer: Bytes<{ ROOM.buffer_bytes() }>,
 }
 
 /// The memory of one rail.
@@ -67,50 +80,154 @@ impl Queues {
     }
 }
 
-impl LaneQueues {
+/// One of the two drivers.
+pub trait Rail: Driver<Ram> + Sized + 'static {
+    /// A rail with no lanes.
+    fn on(
+        platform: Mmio,
+        completions: CompletionRing,
+        slots: &'static mut [Slot],
+    ) -> Result<Self, Misfit>;
+
     /// Makes a new queue pair into `lane`. The device knows its buffer under `key`.
     ///
     /// # Safety
     ///
-    /// Until the lane is detached, only the rail and the device may use this memory.
-    pub unsafe fn attach(
-        &'static self,
-        rail: &mut Mlx5,
+    /// Until the lane is detached, only the rail and the device may use these queues.
+    unsafe fn open(
+        &mut self,
         lane: LaneId,
+        queues: &'static LaneQueues,
+        queue_pair: u32,
+        key: u32,
+    ) -> Result<(), Misfit>;
+
+    /// See [`Rings::connect`].
+    fn connect(&mut self, lane: LaneId, probe: Target);
+
+    /// See [`Rings::detach`].
+    fn close(&mut self, lane: LaneId);
+
+    /// Says that the device has reported a fault of a lane's.
+    fn report_broken(&mut self, lane: LaneId);
+}
+
+/// What the two do alike.
+macro_rules! common_steps {
+    () => {
+        fn connect(&mut self, lane: LaneId, probe: Target) {
+            Rings::connect(self, lane, probe);
+        }
+
+        fn close(&mut self, lane: LaneId) {
+            self.detach(lane);
+        }
+
+        fn report_broken(&mut self, lane: LaneId) {
+            Rings::report_broken(self, lane, Cause::Device);
+        }
+    };
+}
+
+impl Rail for Mlx5 {
+    common_steps!();
+
+    #[inline(always)]
+    fn on(
+        platform: Mmio,
+        completions: CompletionRing,
+        slots: &'static mut [Slot],
+    ) -> Result<Self, Misfit> {
+        Self::with_room(platform, completions, slots, LANE_DEPTH, LIMITS, ROOM)
+    }
+
+    unsafe fn open(
+        &mut self,
+        lane: LaneId,
+        queues: &'static LaneQueues,
         queue_pair: u32,
         key: u32,
     ) -> Result<(), Misfit> {
-        let (record, buffer): (_, Ram) = (self.record.ram().pointer::<u32>(), self.buffer.ram());
-        let send = SendLayout {
-            blocks: self.send.ram().pointer(),
-            block_count: SEND_BLOCKS as u32,
-            // SAFETY: the record has two words.
-            record: unsafe { record.add(1) },
-            queue_pair,
-            next_index: 0,
-        };
         let receive = ReceiveLayout {
-            entries: self.receive.ram().pointer(),
+            entries: queues.receive.ram().pointer(),
             entry_count: RECEIVE_ENTRIES as u32,
             entry_bytes: 16,
-            record,
+            record: queues.record.ram().pointer(),
             next_index: 0,
         };
         // SAFETY: the memory is static, aligned and of these sizes. The rest is the caller's promise.
         unsafe {
-            let buffer = LaneBuffer::new(buffer.pointer(), buffer.address(), key);
-            rail.attach(lane, SendRing::new(send)?, ReceiveRing::new(receive)?, buffer)
+            let (send, receive) = (queues.send_ring(queue_pair)?, ReceiveRing::new(receive)?);
+            self.attach(lane, send, receive, queues.buffer(key, ROOM))
         }
     }
 }
 
-/// Room for the driver's own state.
-pub struct RailHome {
-    slots: ConstStaticCell<[Slot; LANES]>,
-    rail: StaticCell<Mlx5>,
+impl Rail for OneSidedMlx5 {
+    common_steps!();
+
+    #[inline(always)]
+    fn on(
+        platform: Mmio,
+        completions: CompletionRing,
+        slots: &'static mut [Slot],
+    ) -> Result<Self, Misfit> {
+        Self::one_sided(platform, completions, slots, LANE_DEPTH, LIMITS)
+    }
+
+    unsafe fn open(
+        &mut self,
+        lane: LaneId,
+        queues: &'static LaneQueues,
+        queue_pair: u32,
+        key: u32,
+    ) -> Result<(), Misfit> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.attach_one_sided(
+                lane,
+                queues.send_ring(queue_pair)?,
+                queues.buffer(key, MessageRoom::NONE),
+            )
+        }
+    }
 }
 
-impl RailHome {
+impl LaneQueues {
+    /// # Safety
+    ///
+    /// As for [`Rail::open`].
+    unsafe fn send_ring(&'static self, queue_pair: u32) -> Result<SendRing, Misfit> {
+        // SAFETY: the memory is static, aligned and of these sizes, and the record has two words. The rest is the
+        // caller's promise.
+        unsafe {
+            SendRing::new(SendLayout {
+                blocks: self.send.ram().pointer(),
+                block_count: SEND_BLOCKS as u32,
+                record: self.record.ram().pointer::<u32>().add(1),
+                queue_pair,
+                next_index: 0,
+            })
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Rail::open`], and `room` is at most [`ROOM`].
+    unsafe fn buffer(&'static self, key: u32, room: MessageRoom) -> LaneBuffer {
+        let buffer: Ram = self.buffer.ram();
+        // SAFETY: the memory is static and aligned. The rest is the caller's promise.
+        unsafe { LaneBuffer::with_room(buffer.pointer(), buffer.address(), key, room) }
+    }
+}
+
+/// Room for the driver's own state.
+pub struct RailHome<R> {
+    slots: ConstStaticCell<[Slot; LANES]>,
+    rail: StaticCell<R>,
+}
+
+impl<R: Rail> RailHome<R> {
     /// Room with no driver in it.
     pub const fn vacant() -> Self {
         Self { slots: ConstStaticCell::new([Slot::EMPTY; LANES]), rail: StaticCell::new() }
@@ -126,10 +243,7 @@ impl RailHome {
     ///
     /// If it is called again.
     #[expect(clippy::mut_from_ref, reason = "the cell gives its value out once")]
-    pub unsafe fn start(
-        &'static self,
-        queues: &'static Queues,
-    ) -> Result<&'static mut Mlx5, Misfit> {
+    pub unsafe fn start(&'static self, queues: &'static Queues) -> Result<&'static mut R, Misfit> {
         let layout = CompletionLayout {
             entries: queues.completions.ram().pointer(),
             entry_count: COMPLETION_ENTRIES as u32,
@@ -143,13 +257,6 @@ impl RailHome {
             let doorbell = queues.doorbell.ram().pointer();
             (Mmio::new(doorbell, BLUE_FLAME_BYTES, None), CompletionRing::new(layout)?)
         };
-        let limits = Limits {
-            fabric: Fabric::ROCE,
-            atomics: true,
-            inline_bytes_max: INLINE_BYTES_MAX,
-            transfer_bytes_max: 1 << 30,
-        };
-        let slots = &mut self.slots.take()[..];
-        Ok(self.rail.init(Rings::new(platform, completions, slots, LANE_DEPTH, limits)?))
+        Ok(self.rail.init(R::on(platform, completions, &mut self.slots.take()[..])?))
     }
 }

@@ -2,11 +2,8 @@
 
 #![no_main]
 
-#[path = "../../../host/tidewire/tests/control/importer.rs"]
-mod importer;
-
-use importer::Importer;
 use std::cell::RefCell;
+use tidewire_test_support::fuzzing::importer::Importer;
 
 thread_local!(static IMPORTER: RefCell<Importer> = RefCell::new(Importer::new()));
 

@@ -1,10 +1,7 @@
-//! The tcp driver's address, hello and frame parsers.
+//! The tcp driver's ticket and frame parsers.
 
 #![no_main]
 
-#[path = "../../../drivers/tcp/tests/tcp/properties.rs"]
-mod properties;
-
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    properties::check(bytes);
+    tidewire_test_support::fuzzing::tcp_wire::check(bytes);
 });

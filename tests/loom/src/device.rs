@@ -1,13 +1,13 @@
-//! A machine over a device that behaves like a completion queue: it wakes a sleeper once after it
+//! A worker over a device that behaves like a completion queue: it wakes a sleeper once after it
 //! was armed, and whoever polls takes that wake-up.
 
-use crate::station::{Bell, Machine, Outcome};
+use crate::interface::{DrivenWorker, Outcome, Sleeper, Wakeup};
 use loom::sync::{Condvar, Mutex};
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub const LETTER: u8 = 1;
+pub const NOTIFICATION: u8 = 1;
 /// Work with this key or a higher one is a request, and the rest are batches.
 pub const REQUEST: u8 = 4;
 
@@ -22,10 +22,11 @@ struct Registers {
     posted: Vec<u8>,
     finished: Vec<u8>,
     freed: Vec<u8>,
-    has_letter: bool,
+    has_notification: bool,
     is_armed: bool,
     is_readable: bool,
-    is_rung: bool,
+    is_woken: [bool; 2],
+    is_led: bool,
 }
 
 #[derive(Clone, Default)]
@@ -45,9 +46,13 @@ impl Device {
 
     pub fn deliver(&self) {
         self.change(|registers| {
-            registers.has_letter = true;
+            registers.has_notification = true;
             registers.is_readable |= take(&mut registers.is_armed);
         });
+    }
+
+    pub fn set_led(&self, is_led: bool) {
+        self.change(|registers| registers.is_led = is_led);
     }
 
     pub fn wait_posted(&self, key: u8) {
@@ -77,20 +82,26 @@ impl Device {
     }
 }
 
-impl Bell for Device {
-    fn ring(&self) {
-        self.change(|registers| registers.is_rung = true);
+impl Wakeup for Device {
+    fn wake(&self, sleeper: Sleeper) {
+        self.change(|registers| registers.is_woken[sleeper as usize] = true);
     }
 
-    fn wait(&self, _: Duration) {
+    fn wait(&self, sleeper: Sleeper, _: Duration) {
         self.when(
-            |registers| registers.is_rung || registers.is_readable,
-            |registers| registers.is_rung = false,
+            |registers| registers.is_woken[sleeper as usize] || registers.is_readable,
+            |registers| registers.is_woken[sleeper as usize] = false,
         );
     }
 
-    fn doze(&self) {
-        self.change(|registers| registers.is_rung = false);
+    /// A standby changes nothing while a caller leads, so it lasts as long as that.
+    fn stand_by(&self, _: u32) -> bool {
+        self.when(
+            |registers| !registers.is_led,
+            |registers| registers.is_woken[Sleeper::ProgressThread as usize] = false,
+        );
+        loom::thread::yield_now();
+        true
     }
 }
 
@@ -100,7 +111,7 @@ pub struct Fake {
     queued: Vec<u8>,
     flying: Vec<u8>,
     ended: Vec<(u8, Outcome<Self>)>,
-    has_letter: bool,
+    has_notification: bool,
 }
 
 impl Fake {
@@ -110,7 +121,7 @@ impl Fake {
             queued: Vec::new(),
             flying: Vec::new(),
             ended: Vec::new(),
-            has_letter: false,
+            has_notification: false,
         }
     }
 
@@ -130,7 +141,7 @@ impl Fake {
         self.ended.extend(dropped.map(|key| (key, Err(Failure::Cancelled))));
     }
 
-    /// Drops work that has no ticket, whose end must not be reported.
+    /// Drops work that has no work id, whose end must not be reported.
     pub fn forget_work(&mut self) {
         self.flying.clear();
     }
@@ -139,8 +150,8 @@ impl Fake {
         !self.queued.is_empty() || !self.flying.is_empty()
     }
 
-    pub fn letter(&mut self) -> Option<()> {
-        take(&mut self.has_letter).then_some(())
+    pub fn notification(&mut self) -> Option<()> {
+        take(&mut self.has_notification).then_some(())
     }
 
     pub fn freed(&self) -> Vec<u8> {
@@ -149,29 +160,26 @@ impl Fake {
 
     fn poll(&mut self, arms: bool) -> bool {
         self.device.change(|registers| {
-            let moved =
-                !self.queued.is_empty() || !registers.finished.is_empty() || registers.has_letter;
+            let moved = !self.queued.is_empty()
+                || !registers.finished.is_empty()
+                || registers.has_notification;
             registers.is_armed |= arms;
             registers.is_readable = false;
             registers.posted.extend(&self.queued);
             self.flying.append(&mut self.queued);
             self.flying.retain(|key| !registers.finished.contains(key));
             self.ended.extend(registers.finished.drain(..).map(|key| (key, Ok(key.into()))));
-            self.has_letter |= take(&mut registers.has_letter);
+            self.has_notification |= take(&mut registers.has_notification);
             moved
         })
     }
 }
 
-impl Machine for Fake {
+impl DrivenWorker for Fake {
     type Key = u8;
     type Tag = ();
     type Failure = Failure;
-    type Litter = ();
-
-    fn slots(&self) -> usize {
-        8
-    }
+    type DeferredDrops = ();
 
     fn slot(&self, key: u8) -> usize {
         key.into()
@@ -190,7 +198,7 @@ impl Machine for Fake {
     }
 
     fn news(&mut self, _: u8) -> u8 {
-        u8::from(self.has_letter) * LETTER
+        u8::from(self.has_notification) * NOTIFICATION
     }
 
     fn free(&mut self, key: u8) {
@@ -201,11 +209,11 @@ impl Machine for Fake {
         (!self.poll(true)).then_some(Duration::MAX)
     }
 
-    fn has_litter(&self) -> bool {
+    fn has_deferred_drops(&self) -> bool {
         false
     }
 
-    fn litter(&mut self) {}
+    fn take_deferred_drops(&mut self) {}
 
     fn stop(&mut self) {
         let unfinished = self.queued.drain(..).chain(self.flying.drain(..));

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 #include <poll.h>
+#include <stdarg.h>
+#include <time.h>
 
 struct model model;
 
@@ -9,9 +11,14 @@ void find_model(void) {
   CHECK(model.pause = dlsym(RTLD_DEFAULT, "nic_model_pause"));
   CHECK(model.resume = dlsym(RTLD_DEFAULT, "nic_model_resume"));
   CHECK(model.step = dlsym(RTLD_DEFAULT, "nic_model_step"));
+  CHECK(model.advance = dlsym(RTLD_DEFAULT, "nic_model_advance"));
+  CHECK(model.link_use = dlsym(RTLD_DEFAULT, "nic_model_link_use"));
   CHECK(model.set_link = dlsym(RTLD_DEFAULT, "nic_model_set_link"));
+  CHECK(model.set_plane = dlsym(RTLD_DEFAULT, "nic_model_set_plane"));
   CHECK(model.map_device_memory = dlsym(RTLD_DEFAULT, "nic_model_map_device_memory"));
   CHECK(model.assign_dma_buf = dlsym(RTLD_DEFAULT, "nic_model_assign_dma_buf"));
+  CHECK(model.export_dma_buf = dlsym(RTLD_DEFAULT, "nic_model_export_dma_buf"));
+  CHECK(model.locked_bytes = dlsym(RTLD_DEFAULT, "nic_model_locked_bytes"));
   CHECK(model.counters = dlsym(RTLD_DEFAULT, "nic_model_counters"));
 }
 
@@ -69,6 +76,23 @@ struct ibv_qp *create_qp(struct end *end, struct ibv_pd *pd, bool signal_all) {
       .sq_sig_all = signal_all,
   };
   return ibv_create_qp(pd, &attributes);
+}
+
+struct ibv_srq *create_srq(struct ibv_pd *pd, uint32_t entries) {
+  return ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = entries, .max_sge = 2}});
+}
+
+struct end sibling(struct end *end, struct ibv_srq *srq) {
+  struct ibv_qp_init_attr attributes = {
+      .send_cq = end->cq,
+      .recv_cq = end->cq,
+      .srq = srq,
+      .cap = {QUEUE_ENTRIES, QUEUE_ENTRIES, 2, 2, 0},
+      .qp_type = IBV_QPT_RC,
+  };
+  struct end sibling = *end;
+  CHECK(sibling.qp = ibv_create_qp(end->pd, &attributes));
+  return sibling;
 }
 
 struct ibv_qp_attr route(struct end *from, struct end *to) {
@@ -179,6 +203,26 @@ void expect_event(struct end *end, enum ibv_event_type type) {
   bool of_port = type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE;
   CHECK(of_port ? event.element.port_num == 1 : event.element.qp == end->qp);
   ibv_ack_async_event(&event);
+}
+
+const char *sysfs_text(const char *format, ...) {
+  static char text[512];
+  int length = sprintf(text, "%s/", getenv("SYSFS_PATH"));
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text + length, sizeof text - length, format, arguments);
+  va_end(arguments);
+  FILE *file = fopen(text, "r");
+  CHECK(file);
+  text[fread(text, 1, sizeof text - 1, file)] = 0;
+  fclose(file);
+  return text;
+}
+
+double now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
 
 bool is_readable(int descriptor, int timeout_ms) {

@@ -35,13 +35,22 @@ struct counters {
   uint64_t writes, reads, sends, atomics, fenced, signalled, inlined, live_objects;
 };
 
+struct link_use {
+  uint64_t sending_ns, receiving_ns, bytes_sent, bytes_received;
+};
+
 extern struct model {
   void (*pause)(void);
   void (*resume)(void);
   uint64_t (*step)(void);
+  void (*advance)(uint64_t nanoseconds);
+  void (*link_use)(uint32_t device, struct link_use *out);
   void (*set_link)(uint32_t device, int up);
+  void (*set_plane)(uint32_t device, uint32_t plane);
   void (*map_device_memory)(uint64_t address, uint64_t backing, size_t bytes, uint32_t gpu);
   void (*assign_dma_buf)(int descriptor, uint32_t gpu);
+  void (*export_dma_buf)(int descriptor, uint64_t backing, size_t bytes, uint32_t gpu);
+  uint64_t (*locked_bytes)(void);
   void (*counters)(struct counters *out);
 } model;
 
@@ -68,6 +77,9 @@ bool is_on(const char *variable);
 struct end open_end(int device);
 void close_end(struct end *end);
 struct ibv_qp *create_qp(struct end *end, struct ibv_pd *pd, bool signal_all);
+struct ibv_srq *create_srq(struct ibv_pd *pd, uint32_t entries);
+/* A copy of the end with a new queue pair, which receives from `srq` unless that is null. */
+struct end sibling(struct end *end, struct ibv_srq *srq);
 
 /* Attributes that serve all three steps from RESET to RTS. */
 struct ibv_qp_attr route(struct end *from, struct end *to);
@@ -86,6 +98,9 @@ void post_receive(struct end *end, uint64_t id, uint32_t bytes);
 struct ibv_wc expect(struct end *end, enum ibv_wc_status status);
 void expect_nothing(struct end *end);
 void expect_event(struct end *end, enum ibv_event_type type);
+/* The text of a file under SYSFS_PATH, until the next call. */
+const char *sysfs_text(const char *format, ...);
+double now_ms(void);
 bool is_readable(int descriptor, int timeout_ms);
 
 /* Each check gets two fresh ends, on devices 0 and 1, and a paused model. */
@@ -95,4 +110,12 @@ struct check {
 };
 #define NAMED(function) {#function, function}
 extern const struct check transfer_checks[], placement_checks[], error_checks[], control_checks[],
-    special_checks[];
+    shared_receive_checks[], special_checks[];
+
+/* A check that needs settings of its own, and opens its own ends. The model is paused. */
+struct scenario {
+  const char *name;
+  void (*run)(void);
+};
+extern const struct scenario clock_scenarios[], gpu_scenarios[], limit_scenarios[], plane_scenarios[],
+    shared_receive_scenarios[];

@@ -5,8 +5,8 @@ use fastrand::Rng;
 use crate::settings::settings;
 use crate::span::Payload;
 
-pub struct Chance {
-    /// Apart from `damage`, whose choices must not depend on how often the thread has run.
+pub struct RandomChoices {
+    /// It is apart from `damage`, whose choices must not depend on how often the thread has run.
     stalls: Rng,
     damage: Rng,
     transfers: u64,
@@ -14,7 +14,7 @@ pub struct Chance {
     victim: u64,
 }
 
-impl Chance {
+impl RandomChoices {
     pub fn should_stall(&mut self) -> bool {
         const STALLS_ONE_IN: u32 = 8;
         self.stalls.u32(..STALLS_ONE_IN) == 0
@@ -39,7 +39,7 @@ impl Chance {
     }
 }
 
-impl Default for Chance {
+impl Default for RandomChoices {
     fn default() -> Self {
         let mut damage = Rng::with_seed(settings().seed);
         Self { stalls: damage.fork(), damage, transfers: 0, victim: 0 }

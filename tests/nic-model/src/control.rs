@@ -2,17 +2,18 @@
 
 use std::ffi::c_int;
 
-use crate::nic::{self, Pace};
+use crate::command_gate;
 use crate::objects::Counters;
 use crate::objects::pcie::Owner;
 use crate::objects::port::{Gid, GidKind};
 use crate::objects::queue_pair::{Connection, State};
 use crate::report::fatal;
-use crate::runtime::{set_paused, with_fabric};
+use crate::runtime::{self, set_paused, with_fabric};
 use crate::settings::settings;
 use crate::span::Span;
 
-/// Stops the background thread. From the return on, only [`nic_model_step`] does any work.
+/// Stops the background thread. From the return on, only [`nic_model_step`] and
+/// [`nic_model_advance`] do any work.
 #[unsafe(no_mangle)]
 pub extern "C" fn nic_model_pause() {
     set_paused(true);
@@ -28,13 +29,45 @@ pub extern "C" fn nic_model_resume() {
 /// and not those that it flushed.
 #[unsafe(no_mangle)]
 pub extern "C" fn nic_model_step() -> u64 {
-    with_fabric(|fabric| nic::step(fabric, Pace::Stepped).executed)
+    runtime::step()
+}
+
+/// Moves the virtual clock on, and does the work that falls due. The model must be paused.
+#[unsafe(no_mangle)]
+pub extern "C" fn nic_model_advance(nanoseconds: u64) {
+    runtime::advance(nanoseconds);
+}
+
+/// Reports the nanoseconds of the virtual clock for which a device's port was sending and
+/// receiving, and the payload bytes that it sent and received in them.
+#[unsafe(no_mangle)]
+pub extern "C" fn nic_model_link_use(device: u32, out: &mut [u64; 4]) {
+    *out = runtime::link_use(existing(device));
+}
+
+/// Lets `passes` more slow commands pass, and holds those after them. A negative number lets all
+/// pass.
+#[unsafe(no_mangle)]
+pub extern "C" fn nic_model_hold_commands(passes: c_int) {
+    command_gate::set_passes(passes.try_into().ok());
+}
+
+/// How many commands are held.
+#[unsafe(no_mangle)]
+pub extern "C" fn nic_model_held_commands() -> u32 {
+    command_gate::held()
 }
 
 /// Takes a device's port down, or brings it up.
 #[unsafe(no_mangle)]
 pub extern "C" fn nic_model_set_link(device: u32, up: c_int) {
     with_fabric(|fabric| fabric.set_link(existing(device), up != 0));
+}
+
+/// Plugs a device's port into another plane.
+#[unsafe(no_mangle)]
+pub extern "C" fn nic_model_set_plane(device: u32, plane: u32) {
+    with_fabric(|fabric| fabric.set_plane(existing(device), plane));
 }
 
 /// Breaks what is open on a device: its completion queues (0), or all of it (1), or also removes it (2).
@@ -64,11 +97,11 @@ pub extern "C" fn nic_model_set_gid(
 #[unsafe(no_mangle)]
 pub extern "C" fn nic_model_connection(device: u32, out: &mut [u8; 7]) -> c_int {
     with_fabric(|fabric| {
-        let mut pairs = fabric.queue_pairs.values().filter(|pair| pair.state == State::ReadyToSend);
-        let Some(pair) = pairs.find(|pair| pair.device == existing(device)) else { return 0 };
-        let Connection { path, mtu, timeout, retries, not_ready_retries, .. } = pair.connection;
+        let mut qps = fabric.queue_pairs.values().filter(|qp| qp.state == State::ReadyToSend);
+        let Some(qp) = qps.find(|qp| qp.device == existing(device)) else { return 0 };
+        let Connection { path, mtu, timeout, retries, rnr_retry, .. } = qp.connection;
         let (index, class, level) = (path.source_gid_index, path.traffic_class, path.service_level);
-        *out = [index, class, level, mtu, timeout, retries, not_ready_retries];
+        *out = [index, class, level, mtu, timeout, retries, rnr_retry];
         1
     })
 }
@@ -97,6 +130,33 @@ pub extern "C" fn nic_model_assign_dma_buf(descriptor: c_int, gpu: u32) {
     if let Err(error) = with_fabric(|fabric| fabric.device_memory.assign(descriptor, owner(gpu))) {
         fatal(format_args!("descriptor {descriptor} cannot stand for a dma-buf: {error}"));
     }
+}
+
+/// Makes a file stand for a dma-buf whose bytes lie at `backing`, on the GPU with this number.
+///
+/// # Safety
+///
+/// The bytes at `backing` must stay mapped and writable for good.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nic_model_export_dma_buf(
+    descriptor: c_int,
+    backing: u64,
+    bytes: usize,
+    gpu: u32,
+) {
+    // SAFETY: the caller's promise.
+    let backing = unsafe { Span::new(backing, bytes) };
+    let exported =
+        with_fabric(|fabric| fabric.device_memory.export(descriptor, backing, owner(gpu)));
+    if let Err(error) = exported {
+        fatal(format_args!("descriptor {descriptor} cannot stand for a dma-buf: {error}"));
+    }
+}
+
+/// The bytes that Linux would charge against `RLIMIT_MEMLOCK` now.
+#[unsafe(no_mangle)]
+pub extern "C" fn nic_model_locked_bytes() -> u64 {
+    with_fabric(|fabric| fabric.locked_memory.bytes())
 }
 
 fn owner(gpu: u32) -> Owner {

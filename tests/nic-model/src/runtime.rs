@@ -8,6 +8,7 @@ use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, Once};
 use std::thread;
 use std::time::Duration;
 
+use crate::nic::clock::Clock;
 use crate::nic::{self, Pace};
 use crate::objects::Fabric;
 use crate::report::fatal;
@@ -18,11 +19,13 @@ const SLEEP_US_MAX: u32 = 500;
 
 struct Model {
     fabric: Fabric,
+    clock: Clock,
     paused: bool,
 }
 
-static MODEL: LazyLock<Mutex<Model>> =
-    LazyLock::new(|| Mutex::new(Model { fabric: Fabric::new(), paused: false }));
+static MODEL: LazyLock<Mutex<Model>> = LazyLock::new(|| {
+    Mutex::new(Model { fabric: Fabric::new(), clock: Clock::default(), paused: false })
+});
 static CHANGED: Condvar = Condvar::new();
 
 /// Threads waiting for the lock. The mutex is not fair, so the NIC stands back for them.
@@ -33,7 +36,32 @@ pub fn with_fabric<T>(action: impl FnOnce(&mut Fabric) -> T) -> T {
 }
 
 pub fn set_paused(paused: bool) {
-    with_model(|model| model.paused = paused);
+    with_model(|model| {
+        model.paused = paused;
+        if !paused {
+            model.clock.release(&mut model.fabric);
+        }
+    });
+}
+
+pub fn step() -> u64 {
+    with_model(|model| {
+        model.clock.release(&mut model.fabric);
+        nic::step(&mut model.fabric, Pace::Stepped).executed
+    })
+}
+
+pub fn advance(nanoseconds: u64) {
+    with_model(|model| {
+        if !model.paused {
+            fatal(format_args!("call nic_model_pause before nic_model_advance"));
+        }
+        model.clock.advance(&mut model.fabric, nanoseconds);
+    });
+}
+
+pub fn link_use(device: usize) -> [u64; 4] {
+    with_model(|model| model.clock.link_use(device))
 }
 
 fn with_model<T>(action: impl FnOnce(&mut Model) -> T) -> T {

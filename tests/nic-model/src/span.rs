@@ -1,7 +1,13 @@
 //! The program's memory, as a device reaches it.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
+
+pub fn page_bytes() -> u64 {
+    // SAFETY: the call takes only an integer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
 
 /// A range of memory that the program has handed to the kernel or the device.
 ///
@@ -25,6 +31,12 @@ impl Span {
         self.bytes
     }
 
+    /// The numbers of the pages that it touches.
+    pub fn pages(self) -> Range<u64> {
+        let (start, end) = (self.address as u64, (self.address + self.bytes) as u64);
+        start / page_bytes()..end.div_ceil(page_bytes())
+    }
+
     pub fn try_part(self, offset: usize, bytes: usize) -> Option<Self> {
         (offset.checked_add(bytes)? <= self.bytes)
             .then(|| Self { address: self.address + offset, bytes })
@@ -32,6 +44,12 @@ impl Span {
 
     pub fn part(self, offset: usize, bytes: usize) -> Self {
         self.try_part(offset, bytes).expect("the part lies inside the span")
+    }
+
+    /// Both spans as one, if the other starts where this one ends.
+    pub fn join(self, next: Self) -> Option<Self> {
+        (self.address + self.bytes == next.address)
+            .then_some(Self { bytes: self.bytes + next.bytes, ..self })
     }
 
     pub fn after(self, offset: usize) -> Self {

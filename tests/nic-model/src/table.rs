@@ -4,7 +4,8 @@ use std::ops::{Index, IndexMut};
 
 pub type Handle = u32;
 
-/// Gives the handle that was freed last to the next object, so stale handles alias at once.
+/// A table that gives the handle that was freed last to the next object, so that stale handles
+/// alias at once.
 pub struct Table<T> {
     slots: Vec<Option<T>>,
     free: Vec<Handle>,
@@ -39,8 +40,12 @@ impl<T> Table<T> {
         self.slots.get_mut(handle as usize)?.as_mut()
     }
 
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.slots.len() == self.free.len()
+        self.len() == 0
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {

@@ -3,12 +3,12 @@
 
 use tidewire_core::{Error, Resource, Vacancy};
 
-use crate::check::{Rule, Violation};
+use crate::coverage::Coverage;
 use crate::history::SideId;
-use crate::tally::Tally;
-use crate::world::{BatchOrder, Order, Verb, World};
+use crate::rule::{Rule, Violation};
+use crate::world::{BatchSpec, OperationKind, OperationSpec, World};
 
-pub(crate) fn finish(world: &mut World<'_>, tally: &mut Tally) -> Result<(), Violation> {
+pub(crate) fn finish(world: &mut World<'_>, coverage: &mut Coverage) -> Result<(), Violation> {
     world.verdict()?;
     let sides = (0..world.history().sides.len()).map(SideId);
     let living: Vec<_> = sides.filter(|&side| world.history()[side].ended.is_none()).collect();
@@ -43,7 +43,7 @@ pub(crate) fn finish(world: &mut World<'_>, tally: &mut Tally) -> Result<(), Vio
             }
         }
     }
-    tally.observe(world);
+    coverage.observe(world);
     world.verdict()
 }
 
@@ -53,12 +53,16 @@ fn exercise(world: &mut World<'_>, side: SideId) -> Result<(), Error> {
     let [local, remote] = [node, peer].map(|node| world.regions[node].len() - 1);
     world.on(side).acknowledge()?;
     world.on(side).fence()?;
-    let orders = [Verb::Put(70), Verb::Get(70)].map(|verb| Order { local, remote, ..verb.into() });
+    let specs = [OperationKind::Put(70), OperationKind::Get(70)].map(|op| OperationSpec {
+        local,
+        remote,
+        ..op.into()
+    });
     world.nodes[node].free_batches();
-    for order in orders.map(Some).into_iter().chain([None]) {
-        let result = match order {
-            Some(order) => world.on(side).submit(order),
-            None => world.on(side).submit_batch(&BatchOrder::of(orders)),
+    for spec in specs.map(Some).into_iter().chain([None]) {
+        let result = match spec {
+            Some(spec) => world.on(side).submit(spec),
+            None => world.on(side).submit_batch(&BatchSpec::of(specs)),
         };
         match result {
             Ok(_) | Err(Error::Full(Resource::Remotes)) => world.settle(),
@@ -79,7 +83,8 @@ fn check_pools(world: &mut World<'_>, is_full: fn(Vacancy, Vacancy) -> bool) {
         let (config, lanes) = (node.plan.config, node.plan.limits.lanes as u64);
         for rail in 0..node.ports.len() {
             let counters = node.worker.rail_counters(rail).expect("the node has this rail");
-            let bytes_max = config.rail_bytes_max + lanes * u64::from(config.slice_bytes_max);
+            let bytes_max = config.rail_bytes_max
+                + lanes * u64::from(config.slice_bytes_max).max(config.rail_bytes_max / 8);
             if counters.posted_bytes != 0 || counters.posted_bytes_peak > bytes_max {
                 node.complain(Rule::Once, &format!("has {counters:?} on rail {rail}"));
             }

@@ -6,21 +6,22 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use crate::check::{Rule, Violation};
+use crate::coverage::Coverage;
+use crate::rule::{Rule, Violation};
 use crate::run::run;
-use crate::tally::Tally;
-use crate::world::Stage;
+use crate::world::Environment;
 
-/// Several show at once whether there is one fault or more.
+/// A campaign stops after this many. Seeing several shows at once whether there is one fault or
+/// more.
 const VIOLATIONS_MAX: usize = 20;
 /// A long campaign says this often how far it has come.
 const SEEDS_PER_REPORT: u64 = 50_000;
 
-/// What a range of seeds found.
+/// What the runs of a range of seeds have found.
 #[derive(Default)]
 pub struct Findings {
     /// What the runs reached.
-    pub tally: Tally,
+    pub coverage: Coverage,
     /// The seeds that broke a rule, lowest first. The search stops after a few.
     pub violations: Vec<(u64, Violation)>,
 }
@@ -32,8 +33,8 @@ pub fn campaign(seeds: Range<u64>, traced: bool) -> Findings {
     let findings = Mutex::new(Findings::default());
     let lock = || findings.lock().expect("panics are caught outside the lock");
     let work = || {
-        let (mut stage, mut tally) = (Stage::default(), Tally::default());
-        stage.traced = traced;
+        let (mut env, mut coverage) = (Environment::default(), Coverage::default());
+        env.traced = traced;
         while lock().violations.len() < VIOLATIONS_MAX {
             let seed = next.fetch_add(1, Ordering::Relaxed);
             if seed >= seeds.end {
@@ -42,14 +43,14 @@ pub fn campaign(seeds: Range<u64>, traced: bool) -> Findings {
             if seed > 0 && seed.is_multiple_of(SEEDS_PER_REPORT) {
                 println!("at seed {seed}, with {} violations", lock().violations.len());
             }
-            let verdict = catch_unwind(AssertUnwindSafe(|| run(&mut stage, seed, &mut tally)));
+            let verdict = catch_unwind(AssertUnwindSafe(|| run(&mut env, seed, &mut coverage)));
             let panicked = |_| Err(Violation { rule: Rule::Contained, what: "a panic".into() });
             if let Err(violation) = verdict.unwrap_or_else(panicked) {
                 println!("TIDEWIRE_SIM_SEED={seed} breaks {violation}");
                 lock().violations.push((seed, violation));
             }
         }
-        lock().tally.merge(&tally);
+        lock().coverage.merge(&coverage);
     };
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {

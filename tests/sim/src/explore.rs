@@ -7,10 +7,10 @@
 use tidewire_core::Priority;
 use tidewire_loopback::{Action, Faults, Mishap, Pace, Step};
 
-use crate::check::Violation;
 use crate::history::{SideId, WorkId};
 use crate::plan::NodePlan;
-use crate::world::{BatchOrder, Order, Stage, Verb, World, network};
+use crate::rule::Violation;
+use crate::world::{BatchSpec, Environment, OperationKind, OperationSpec, World, network};
 
 /// Every write is held back until a step lands it, and work may pass wherever a lane allows that.
 const FAULTS: Faults = Faults::NONE
@@ -27,9 +27,10 @@ const TIMEOUT_US: u64 = 100;
 pub enum Form {
     /// As operations.
     Operations,
-    /// As a batch, whose tasks adjoin and may merge. That after the fence has the higher priority.
+    /// As batches, whose tasks adjoin and may merge. The batch after the fence has the higher
+    /// priority.
     Batches,
-    /// The same, and the batch before the fence has a notification.
+    /// As batches, of which the one before the fence has a notification.
     NotifyingBatches,
 }
 
@@ -50,9 +51,9 @@ pub struct Case {
     /// The two nodes.
     pub nodes: [NodePlan; 2],
     /// The operations before the fence.
-    pub before: Vec<Verb>,
-    /// Those after it.
-    pub after: Vec<Verb>,
+    pub before: Vec<OperationKind>,
+    /// The operations after the fence.
+    pub after: Vec<OperationKind>,
     /// Whether an acknowledgement is a step like any other. If not, it follows its work at once.
     pub delays_acknowledgements: bool,
     /// Whether one lane may break, at any step.
@@ -92,19 +93,19 @@ impl Path {
 impl Case {
     /// Returns the number of schedules. The first that breaks a rule is run again with its trace.
     pub fn explore(&self) -> Result<u64, Violation> {
-        let (mut stage, mut path, mut schedules) = (Stage::default(), Path::default(), 1);
-        while self.run(&mut stage, &mut path).is_ok() {
+        let (mut env, mut path, mut schedules) = (Environment::default(), Path::default(), 1);
+        while self.run(&mut env, &mut path).is_ok() {
             if !path.advance() {
                 return Ok(schedules);
             }
             schedules += 1;
         }
-        (stage.traced, path.depth) = (true, 0);
-        Err(self.run(&mut stage, &mut path).expect_err("the same choices lead to the same end"))
+        (env.traced, path.depth) = (true, 0);
+        Err(self.run(&mut env, &mut path).expect_err("the same choices lead to the same end"))
     }
 
-    fn run(&self, stage: &mut Stage, path: &mut Path) -> Result<(), Violation> {
-        let mut world = World::new(stage, &self.nodes);
+    fn run(&self, env: &mut Environment, path: &mut Path) -> Result<(), Violation> {
+        let mut world = World::new(env, &self.nodes);
         let side = world.connect(0, 1);
         world.settle();
         network(|network| {
@@ -141,21 +142,21 @@ impl Case {
 
     fn submit(&self, world: &mut World<'_>, side: SideId) {
         let mut caller = world.on(side);
-        for (verbs, is_before) in [(&self.before, true), (&self.after, false)] {
+        for (ops, is_before) in [(&self.before, true), (&self.after, false)] {
             if self.form == Form::Operations {
-                for &verb in verbs {
-                    caller.submit(verb).expect("the case fits its nodes");
+                for &op in ops {
+                    caller.submit(op).expect("the case fits its nodes");
                 }
             } else {
-                let tasks = verbs.iter().map(|&verb| Order { adjoins: true, ..verb.into() });
+                let tasks = ops.iter().map(|&op| OperationSpec { adjoins: true, ..op.into() });
                 let expires = is_before && self.interruption == Some(Interruption::Deadline);
-                let order = BatchOrder {
+                let spec = BatchSpec {
                     priority: if is_before { Priority::Low } else { Priority::High },
                     timeout_us: expires.then_some(TIMEOUT_US),
                     notification: (is_before && self.form == Form::NotifyingBatches).then_some(4),
-                    ..BatchOrder::of(tasks)
+                    ..BatchSpec::of(tasks)
                 };
-                caller.submit_batch(&order).expect("the case fits its nodes");
+                caller.submit_batch(&spec).expect("the case fits its nodes");
             }
             caller.fence().expect("the endpoint is open");
         }
@@ -163,7 +164,7 @@ impl Case {
 }
 
 impl Interruption {
-    /// Lets `path` choose whether and how it happens now, and says whether it did.
+    /// Lets `path` choose whether and how the interruption happens now, and says whether it did.
     fn may_happen(self, world: &mut World<'_>, side: SideId, path: &mut Path) -> bool {
         let pending: Vec<WorkId> = {
             let works = &world.history().works;

@@ -15,9 +15,9 @@
 //! | [`World`] | Workers, control channels and the clock, moved one step at a time |
 //! | [`History`] | What was submitted, what memory showed and when, and what was reported |
 //! | `check` | One file for each [`Rule`]. They read the history and nothing else |
-//! | [`campaign`] | Random runs. Each ends by healing its faults and auditing the pools |
+//! | [`campaign()`] | Random runs. Each ends by healing its faults and auditing the pools |
 //! | [`Case`] | A few operations or tasks, a fence and an interruption, explored in every schedule |
-//! | [`Tally`] | The rare situations that the runs reached |
+//! | [`Coverage`] | The rare situations that the runs reached |
 //!
 //! Every operation gets ranges of its own in memory that records each access, so a checker knows
 //! when each byte of each operation was read and written, and by whom. The status of every task is
@@ -25,42 +25,59 @@
 //! directed test drives a world by hand, and is judged by the same checkers:
 //!
 //! ```
-//! use tidewire_sim::{NodePlan, Stage, Verb, World};
+//! use tidewire_sim::{Environment, NodePlan, OperationKind, World};
 //!
-//! let mut stage = Stage::default();
-//! let mut world = World::new(&mut stage, &[NodePlan::plain(1), NodePlan::plain(2)]);
+//! let mut env = Environment::default();
+//! let mut world = World::new(&mut env, &[NodePlan::plain(1), NodePlan::plain(2)]);
 //! let side = world.connect(0, 1);
 //! world.settle();
-//! let put = world.on(side).submit(Verb::Put(100))?;
+//! let put = world.on(side).submit(OperationKind::Put(100))?;
 //! assert_eq!(world.verdict(), Ok(()));
 //! assert!(world.history()[put].landed().is_some());
 //! # Ok::<(), tidewire_core::Error>(())
 //! ```
+//!
+//! # Modules
+//!
+//! Each uses only those above it.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `random`, `rule`, `plan` | Random choices, the rules, and what a node is made of |
+//! | `history`, `check` | The record of a run, and the checkers that judge it |
+//! | `world` | The workers and their surroundings |
+//! | `workload`, `fault_profile`, `scenario` | The random calls and faults of a run, and the corner that it leans towards |
+//! | `work_coverage`, `coverage` | The rare situations that runs must reach |
+//! | `audit`, `run`, `campaign`, `explore` | One random run with its final audit, many of them, and every schedule of a small case |
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod audit;
 mod campaign;
 mod check;
-mod dice;
+mod coverage;
 mod explore;
+mod fault_profile;
 mod history;
 mod plan;
+mod random;
+mod rule;
 mod run;
-mod sights;
-mod tally;
-mod theme;
-mod weather;
+mod scenario;
+mod work_coverage;
 mod workload;
 mod world;
 
 pub use campaign::{Findings, campaign, setting};
-pub use check::{Rule, Violation};
+pub use coverage::Coverage;
 pub use explore::{Case, Form, Interruption};
-pub use history::{AreaId, End, History, Kind, Side, SideId, Tick, Touches, Window, Work, WorkId};
+pub use history::{
+    Accesses, AreaId, End, History, Kind, Side, SideId, Tick, TracedMemory, Work, WorkId,
+};
 pub use plan::{AreaPlan, NodePlan};
-pub use tally::Tally;
+pub use rule::{Rule, Violation};
 pub use world::{
-    BatchOrder, BlockOrder, BurstCall, BurstEnd, Caller, Channels, Death, KeptFlow, Layout, Mail,
-    Network, Node, Order, Posting, Rail, Region, Stage, Tap, TaskOrder, Verb, World, network,
+    BatchSpec, BlockListSpec, BurstCall, BurstEnd, Caller, Channels, ControlInput, Environment,
+    KeptFlow, Layout, Network, Node, OperationKind, OperationSpec, Posting, Rail, Region, StopKind,
+    Tap, TaskSpec, World, network,
 };

@@ -4,14 +4,16 @@ use std::ops::RangeInclusive;
 
 use tidewire_core::Traits;
 use tidewire_loopback::Profile;
-use tidewire_sim::{AreaPlan, Case, Form, Interruption, NodePlan, Verb};
+use tidewire_sim::{AreaPlan, Case, Form, Interruption, NodePlan, OperationKind};
 
 const SLICE_BYTES: usize = 8;
-const SHORT: [Verb; 3] = [Verb::Put(SLICE_BYTES), Verb::Get(SLICE_BYTES), Verb::FetchAdd];
+const SHORT: [OperationKind; 3] =
+    [OperationKind::Put(SLICE_BYTES), OperationKind::Get(SLICE_BYTES), OperationKind::FetchAdd];
 /// Each takes a piece on both lanes.
-const STRIPED: [Verb; 2] = [Verb::Put(2 * SLICE_BYTES), Verb::Get(2 * SLICE_BYTES)];
+const STRIPED: [OperationKind; 2] =
+    [OperationKind::Put(2 * SLICE_BYTES), OperationKind::Get(2 * SLICE_BYTES)];
 /// The shortest that go by rendezvous.
-const LONG: [Verb; 2] = [Verb::Put(1025), Verb::Get(1025)];
+const LONG: [OperationKind; 2] = [OperationKind::Put(1025), OperationKind::Get(1025)];
 
 fn case(lanes: u16, change: impl Fn(&mut NodePlan)) -> Case {
     let nodes = [1, 2].map(|id| {
@@ -58,12 +60,12 @@ fn batched_rendezvous() -> Case {
     case
 }
 
-/// Explores every sequence of so many `verbs`, with the fence in every place.
-fn explore(name: &str, case: &Case, verbs: &[Verb], counts: RangeInclusive<u32>) {
+/// Explores every sequence of so many `ops`, with the fence in every place.
+fn explore(name: &str, case: &Case, ops: &[OperationKind], counts: RangeInclusive<u32>) {
     let (mut cases, mut schedules) = (0, 0);
     for count in counts.clone() {
-        for number in 0..verbs.len().pow(count) {
-            let digit = |place| verbs[number / verbs.len().pow(place) % verbs.len()];
+        for number in 0..ops.len().pow(count) {
+            let digit = |place| ops[number / ops.len().pow(place) % ops.len()];
             let program: Vec<_> = (0..count).map(digit).collect();
             for fence in 1..program.len() {
                 let (before, after) = program.split_at(fence);
@@ -111,13 +113,13 @@ fn rendezvous_keep_their_fence_in_every_schedule() {
 #[test]
 #[ignore = "slow unless optimised"]
 fn a_fence_holds_whenever_a_lane_breaks() {
-    for (name, case, verbs, count_max) in [
+    for (name, case, ops, count_max) in [
         ("one lane that breaks", native(1), &SHORT[..], 3),
         ("one of two lanes breaks", native(2), &SHORT, 3),
         ("a lane breaks under software", software(), &SHORT, 3),
         ("a lane breaks under rendezvous", rendezvous(1025), &LONG, 2),
     ] {
-        explore(name, &Case { breaks_a_lane: true, ..case }, verbs, 2..=count_max);
+        explore(name, &Case { breaks_a_lane: true, ..case }, ops, 2..=count_max);
     }
 }
 
@@ -135,7 +137,8 @@ fn narrow() -> Case {
 }
 
 /// Two of these merge into one slice.
-const HALVES: [Verb; 2] = [Verb::Put(SLICE_BYTES / 2), Verb::Get(SLICE_BYTES / 2)];
+const HALVES: [OperationKind; 2] =
+    [OperationKind::Put(SLICE_BYTES / 2), OperationKind::Get(SLICE_BYTES / 2)];
 
 #[test]
 fn an_interruption_is_safe_at_every_point_of_every_schedule() {
@@ -155,7 +158,7 @@ fn a_cancel_is_safe_at_every_point_of_every_schedule() {
     let relaxed = case(1, |node| node.areas[0].traits = Traits::RELAXED);
     let notifying = case(2, |node| node.limits.notifications = 1);
     let notifying = Case { form: Form::NotifyingBatches, ..notifying };
-    for (name, case, verbs, count_max) in [
+    for (name, case, ops, count_max) in [
         ("operations that ride", native(1), &SHORT[..], 3),
         ("operations on a relaxed region", relaxed.clone(), &SHORT, 2),
         ("operations in software", software(), &STRIPED, 2),
@@ -170,19 +173,19 @@ fn a_cancel_is_safe_at_every_point_of_every_schedule() {
         ("tasks with a notification", breaking(prompt(notifying)), &HALVES, 2),
     ] {
         let case = interrupted(Interruption::Cancel, case);
-        explore(&format!("cancelled {name}"), &case, verbs, 2..=count_max);
+        explore(&format!("cancelled {name}"), &case, ops, 2..=count_max);
     }
 }
 
 #[test]
 #[ignore = "slow unless optimised"]
 fn a_revocation_is_safe_at_every_point_of_every_schedule() {
-    for (name, case, verbs) in [
+    for (name, case, ops) in [
         ("operations", native(1), &SHORT[..]),
         ("tasks", batched(native(2)), &HALVES),
         ("tasks in software", batched(software()), &HALVES),
         ("tasks by rendezvous", batched_rendezvous(), &LONG),
     ] {
-        explore(&format!("revoked {name}"), &interrupted(Interruption::Revoke, case), verbs, 2..=2);
+        explore(&format!("revoked {name}"), &interrupted(Interruption::Revoke, case), ops, 2..=2);
     }
 }

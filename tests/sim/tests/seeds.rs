@@ -13,7 +13,7 @@ fn every_run_keeps_the_guarantees_and_together_they_reach_every_rare_situation()
     let findings = campaign(seeds, replayed.is_some());
     assert!(findings.violations.is_empty(), "a guarantee was broken");
     if replayed.is_none() {
-        print!("{}", findings.tally);
-        assert_eq!(findings.tally.unreached(), [""; 0], "no run reached these");
+        print!("{}", findings.coverage);
+        assert_eq!(findings.coverage.unreached(), [""; 0], "no run reached these");
     }
 }

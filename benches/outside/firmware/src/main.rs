@@ -3,13 +3,6 @@
 //! It posts 32 puts, lets the NIC run, and takes the completions, again and again. Only
 //! `measured_rounds` is counted, less the model's step within it.
 
-#[path = "../../../src/nic.rs"]
-mod nic;
-#[path = "../../../../tests/firmware/src/ram.rs"]
-mod ram;
-
-use nic::Nic;
-use ram::{Bytes, Ram};
 use std::error::Error;
 use tidewire_core::control::{Chore, LaneOutcome, LaneStep, MESSAGE_BYTES_MAX};
 use tidewire_core::driver::Setup;
@@ -18,7 +11,9 @@ use tidewire_core::{
     AtomicDomain, Config, EndpointId, Local, Operation, RegionId, RegionInfo, RemoteId,
     StaticStorage, Traits, WorkerId, descriptor_bytes,
 };
+use tidewire_embedded::{Bytes, Ram};
 use tidewire_mlx5::Mlx5;
+use tidewire_test_support::stepped_nic::Nic;
 use tidewire_verbs::Options;
 
 const PUTS: u64 = 25_600;

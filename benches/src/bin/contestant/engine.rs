@@ -3,7 +3,8 @@
 use crate::link::{PATIENCE, SPINS, builder};
 use crate::other::Other;
 use crate::rounds::LAST_BALL;
-use crate::{Kind, Result, USAGE, Work, measure};
+use crate::{Kind, Result, USAGE, Work, beside, measure};
+use std::ptr::NonNull;
 use std::time::Duration;
 use tidewire::{
     BatchOptions, Driver, Engine, Error, Event, Operation, Peer, PeerFlow, Region, RemoteId,
@@ -38,6 +39,16 @@ pub fn run(work: Work) -> Result<u64> {
     if has_counted { Ok(side.ball) } else { work.digest(&side.memory) }
 }
 
+fn memory_of(engine: &Engine, length: usize) -> tidewire::Result<Region> {
+    if !std::env::var("CONTEST_MEMORY").is_ok_and(|kind| kind == "own") {
+        return engine.allocate(length, Rights::all());
+    }
+    let mut words = vec![0_u64; length.div_ceil(8)];
+    let start = NonNull::from(words.as_mut_slice()).cast();
+    // SAFETY: the region owns the vector, and nothing else refers to its memory.
+    unsafe { engine.register(NonNull::slice_from_raw_parts(start, length), words, Rights::all()) }
+}
+
 impl AsRef<Region> for Side {
     fn as_ref(&self) -> &Region {
         &self.memory
@@ -47,7 +58,7 @@ impl AsRef<Region> for Side {
 impl Side {
     fn new(work: Work, other: &mut Other) -> Result<Self> {
         let engine = builder(work).build_engine(1)?;
-        let memory = engine.allocate(work.span() as usize, Rights::all())?;
+        let memory = memory_of(&engine, work.span() as usize)?;
         work.fill(&memory, work.leads.into())?;
         let (address, descriptor) = other.introduce(engine.address(), memory.descriptor())?;
         let mut peers = Vec::new();
@@ -79,15 +90,25 @@ impl Side {
                 let mut requests = Vec::new();
                 measure(self, work, |side| side.add(&mut requests))
             }
-            Kind::Batch => {
-                let put = |at| Task::Put(self.memory.slice(at, work.size), remote.at(at));
-                let tasks: Vec<_> = work.offsets().map(put).collect();
+            Kind::Trip => measure(self, work, |side| {
+                for at in work.offsets() {
+                    peer.put(side.memory.slice(at, work.size), remote.at(at))?.wait(PATIENCE)?;
+                }
+                Ok(())
+            }),
+            Kind::Beside => beside::lead(&self.memory, &self.peers, work),
+            Kind::Batch | Kind::Gather => {
+                let kind = if work.kind == Kind::Batch { Task::Put } else { Task::Get };
+                let task = |at| kind(self.memory.slice(at, work.size), remote.at(at));
+                let tasks: Vec<_> = work.offsets().map(task).collect();
                 measure(self, work, |_| {
                     Ok(peer.submit_batch(&tasks, &BatchOptions::new())?.wait(PATIENCE).map(drop)?)
                 })
             }
             Kind::Fence => measure(self, work, Self::fence),
-            Kind::Endpoints | Kind::Regions | Kind::Tasks | Kind::Tail => Err(USAGE.into()),
+            Kind::Endpoints | Kind::Regions | Kind::Imports | Kind::Tasks | Kind::Tail => {
+                Err(USAGE.into())
+            }
         }
     }
 

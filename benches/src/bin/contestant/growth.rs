@@ -1,11 +1,11 @@
-//! Many endpoints, regions or queued tasks: how long they take to make, to use and to end.
+//! Many endpoints, regions, imports or queued tasks: how long they take to make, to use and to end.
 
 use crate::link::{Link, PATIENCE};
 use crate::{Kind, Result, Work, measure};
 use std::time::Instant;
 use tidewire::{BatchOptions, Error, Event, Operation, Refusal, Region, Remote, Rights, Task};
 
-const BATCH: usize = 100;
+const BATCH: usize = 1000;
 
 /// Runs `act`, and has the lead report how long it took.
 fn timed<T>(work: Work, name: &str, act: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -20,6 +20,7 @@ pub fn run(link: &mut Link, work: Work) -> Result<()> {
     match work.kind {
         Kind::Endpoints => endpoints(link, work),
         Kind::Regions => regions(link, work),
+        Kind::Imports => imports(link, work),
         _ => tasks(link, work),
     }
 }
@@ -64,6 +65,20 @@ fn regions(link: &mut Link, work: Work) -> Result<()> {
     timed(work, "end", || {
         theirs.into_iter().try_for_each(|remote| link.worker.release(remote))?;
         Ok(own.iter().try_for_each(|region| link.worker.deregister(region))?)
+    })
+}
+
+fn imports(link: &mut Link, work: Work) -> Result<()> {
+    let descriptor = link.other.exchange(&link.memory.descriptor().to_string())?.parse()?;
+    let theirs: Vec<_> = timed(work, "make", || {
+        let import = |_| link.worker.import(link.peers[0].0, &descriptor);
+        Ok(work.offsets().map(import).collect::<tidewire::Result<_>>()?)
+    })?;
+    let places: Vec<_> =
+        theirs.iter().zip(work.offsets()).map(|(remote, at)| remote.at(at)).collect();
+    use_all(link, work, |link| put_to_each(link, work, &places))?;
+    timed(work, "end", || {
+        Ok(theirs.into_iter().try_for_each(|remote| link.worker.release(remote))?)
     })
 }
 

@@ -3,7 +3,7 @@
 use crate::other::Other;
 use crate::{Kind, Result, Work};
 use std::time::{Duration, Instant};
-use tidewire::{Builder, EndpointId, Event, Limits, Region, RemoteId, RequestId, Rights, Worker};
+use tidewire::{Builder, EndpointId, Event, Region, RemoteId, RequestId, Rights, Worker};
 
 /// A waiting side makes this many turns between looks at something slower.
 pub const SPINS: u32 = 1024;
@@ -78,13 +78,6 @@ impl Link {
 
 /// The defaults, but for the driver and what the work itself names.
 pub fn builder(work: Work) -> Builder {
-    let (mut limits, count) = (Limits::DEFAULT, work.count as usize);
-    match work.kind {
-        Kind::Endpoints => (limits.endpoints, limits.lanes) = (count, count),
-        Kind::Regions => (limits.regions, limits.remotes) = (count + 1, count + 1),
-        Kind::Tasks => limits.tasks = count,
-        _ => {}
-    }
-    let builder = Worker::builder().driver(work.driver).limits(limits);
+    let builder = Worker::builder().driver(work.driver);
     if work.kind == Kind::Fence { builder.lanes_per_rail(2) } else { builder }
 }

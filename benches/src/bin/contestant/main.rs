@@ -1,6 +1,7 @@
 //! Tidewire's part in the timed benchmarks. `benches/peers/contestants.py` says what it is
 //! given and what it prints.
 
+mod beside;
 mod engine;
 mod growth;
 mod link;
@@ -24,12 +25,18 @@ enum Kind {
     Put,
     Get,
     Add,
+    /// A put and the wait for it, one at a time.
+    Trip,
     Batch,
+    /// A batch of gets.
+    Gather,
     Fence,
     Endpoints,
     Regions,
+    Imports,
     Tasks,
     Tail,
+    Beside,
 }
 
 #[derive(Clone, Copy)]
@@ -56,12 +63,16 @@ impl Work {
                 "put" => Kind::Put,
                 "get" => Kind::Get,
                 "add" => Kind::Add,
+                "trip" => Kind::Trip,
                 "batch" => Kind::Batch,
+                "gather" => Kind::Gather,
                 "fence" => Kind::Fence,
                 "endpoints" => Kind::Endpoints,
                 "regions" => Kind::Regions,
+                "imports" => Kind::Imports,
                 "tasks" => Kind::Tasks,
                 "tail" => Kind::Tail,
+                "beside" => Kind::Beside,
                 _ => return Err(USAGE.into()),
             },
             size: number("SIZE", &size, 1)?,
@@ -143,7 +154,10 @@ fn measure<L: AsRef<Region>>(
 fn run_worker(work: Work) -> Result<u64> {
     let (mut link, mut counted) = (Link::new(work)?, None);
     match work.kind {
-        Kind::Endpoints | Kind::Regions | Kind::Tasks => growth::run(&mut link, work)?,
+        Kind::Endpoints | Kind::Regions | Kind::Imports | Kind::Tasks => {
+            growth::run(&mut link, work)?
+        }
+        Kind::Trip | Kind::Gather | Kind::Beside => return Err("that work is for an engine".into()),
         Kind::Tail if work.leads => tail::lead(&mut link, work)?,
         _ => {
             let mut rounds = Rounds::new(&mut link, work)?;

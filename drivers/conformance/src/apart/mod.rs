@@ -3,7 +3,6 @@
 //! That process has a rig of its own, and makes each call on its far rail when it is told to. It
 //! also holds the far memory, so a case sees those bytes as the owner's CPU does.
 
-mod line;
 mod proxy;
 mod server;
 
@@ -16,9 +15,8 @@ use std::process::{Child, Command, Stdio, exit};
 use tidewire_core::driver::Driver;
 use tidewire_core::memory::Rights;
 
+use crate::rpc::RpcChannel;
 use crate::{HeapMemory, Registration, Rig, Side};
-use line::Line;
-pub(crate) use proxy::FarMemory;
 use proxy::FarRail;
 
 const IS_FAR: &str = "TIDEWIRE_TEST_IS_FAR";
@@ -34,11 +32,11 @@ impl<R: Rig> Apart<R> {
     /// Runs the current test again as the other process, in which this call serves and never returns.
     pub fn new(mut rig: R) -> Self {
         if env::var_os(IS_FAR).is_some() {
-            let stream = stdin().as_fd().try_clone_to_owned().expect("taking the line");
-            server::serve(rig, &Line::new(stream.into()));
+            let stream = stdin().as_fd().try_clone_to_owned().expect("taking the channel");
+            server::serve(rig, &RpcChannel::new(stream.into()));
             exit(0);
         }
-        let (ours, theirs) = UnixStream::pair().expect("making the line");
+        let (ours, theirs) = UnixStream::pair().expect("making the channel");
         let process = Command::new(env::current_exe().expect("finding the test's program"))
             .args(["--exact", std::thread::current().name().expect("a test's thread has its name")])
             .args(["--nocapture", "--include-ignored"])
@@ -47,7 +45,7 @@ impl<R: Rig> Apart<R> {
             .stdout(Stdio::null())
             .spawn()
             .expect("starting the far process");
-        Self { far: FarRail::new(Line::new(ours), rig.far().abilities()), rig, process }
+        Self { far: FarRail::new(RpcChannel::new(ours), rig.far().abilities()), rig, process }
     }
 }
 

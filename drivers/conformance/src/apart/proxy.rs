@@ -1,4 +1,4 @@
-//! The far rail and its memory, as the near process has them.
+//! The proxy through which the near process calls the far rail.
 
 use std::any::Any;
 use std::io;
@@ -7,56 +7,22 @@ use tidewire_core::driver::{
     Abilities, Destination, Driver, Event, LaneAddress, LaneId, Message, Mode, Payload, Posted,
     Queue, Received, Refusal, Setup, Span, Target, Work,
 };
-use tidewire_core::memory::{Atomic, Fault, Keys, Memory, Rights};
+use tidewire_core::memory::{Keys, Rights};
 
-use super::line::{CAUSES, Line, Note, POSTED, RECEIVED, atomic_words, call, kind};
-use crate::allocator::{note_allocations, uncounted};
+use crate::far_memory::FarMemory;
+use crate::rpc::{
+    CAUSES, POSTED, RECEIVED, RpcChannel, RpcMessage, atomic_words, call, kind, remote_call,
+};
 use crate::{HeapMemory, Registration};
-
-/// What the far rail allocates in the call counts as this thread's, and nothing else does.
-fn ask(line: &Line, note: impl FnOnce() -> Note) -> Note {
-    let answer = uncounted(|| line.send(&note()).and_then(|()| line.receive()));
-    let mut answer = answer.expect("the far process answers");
-    note_allocations(answer.words.pop().expect("an answer ends with a count"));
-    answer
-}
-
-/// Memory in the far process.
-pub(crate) struct FarMemory {
-    line: Line,
-    number: u64,
-}
-
-impl FarMemory {
-    /// The answer is a word if the access has worked, and else has none.
-    fn access(&self, what: u64, words: &[u64], bytes: &[u8]) -> Result<Note, Fault> {
-        let answer = ask(&self.line, || Note::new(&[&[what, self.number], words].concat(), bytes));
-        if answer.words.is_empty() { Err(Fault) } else { Ok(answer) }
-    }
-}
-
-impl Memory for FarMemory {
-    fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
-        let answer = self.access(call::LOAD, &[offset, into.len() as u64], &[]);
-        answer.map(|answer| into.copy_from_slice(&answer.bytes))
-    }
-
-    fn write(&self, offset: u64, from: &[u8]) -> Result<(), Fault> {
-        self.access(call::STORE, &[offset], from).map(drop)
-    }
-
-    fn apply(&self, offset: u64, atomic: Atomic) -> Result<u64, Fault> {
-        let [form, first, second] = atomic_words(atomic);
-        self.access(call::APPLY, &[offset, form, first, second], &[]).map(|it| it.words[0])
-    }
-}
 
 struct FarGuard(FarMemory);
 
 impl Drop for FarGuard {
     fn drop(&mut self) {
-        let FarMemory { line, number } = &self.0;
-        _ = line.send(&Note::new(&[call::DEREGISTER, *number], &[])).and_then(|()| line.receive());
+        let FarMemory { channel, number } = &self.0;
+        _ = channel
+            .send(&RpcMessage::new(&[call::DEREGISTER, *number], &[]))
+            .and_then(|()| channel.receive());
     }
 }
 
@@ -66,13 +32,13 @@ fn number(memory: &HeapMemory) -> u64 {
 
 /// Passes each call on to a rail in another process.
 pub struct FarRail {
-    line: Line,
+    channel: RpcChannel,
     abilities: Abilities,
 }
 
 impl FarRail {
-    pub(super) const fn new(line: Line, abilities: Abilities) -> Self {
-        Self { line, abilities }
+    pub(super) const fn new(channel: RpcChannel, abilities: Abilities) -> Self {
+        Self { channel, abilities }
     }
 
     pub(super) fn register(
@@ -81,20 +47,20 @@ impl FarRail {
         rights: Rights,
     ) -> Registration<Box<dyn Any>> {
         let words = [call::REGISTER, memory.length() as u64, rights.bits().into()];
-        let answer = ask(&self.line, || Note::new(&words, &[]));
+        let answer = remote_call(&self.channel, || RpcMessage::new(&words, &[]));
         let [number, address, local, remote] = answer.words[..] else { unreachable!() };
-        let far = || FarMemory { line: self.line.clone(), number };
+        let far = || FarMemory { channel: self.channel.clone(), number };
         memory.stand_for(far());
         let keys = Keys { local: local as u32, remote: remote as u32 };
         Registration { address, keys, guard: Box::new(FarGuard(far())) }
     }
 
-    fn on_lane(&self, what: u64, lane: LaneId, bytes: &[u8]) -> Note {
-        ask(&self.line, || Note::new(&[what, lane.0.into()], bytes))
+    fn on_lane(&self, what: u64, lane: LaneId, bytes: &[u8]) -> RpcMessage {
+        remote_call(&self.channel, || RpcMessage::new(&[what, lane.0.into()], bytes))
     }
 
     fn step(&self, what: u64, lane: LaneId, bytes: &[u8]) -> io::Result<Vec<u8>> {
-        let Note { words, bytes } = self.on_lane(what, lane, bytes);
+        let RpcMessage { words, bytes } = self.on_lane(what, lane, bytes);
         if words.is_empty() {
             return Err(io::Error::other(String::from_utf8_lossy(&bytes)));
         }
@@ -102,9 +68,9 @@ impl FarRail {
     }
 }
 
-fn describe(work: &Work<'_, HeapMemory>) -> Note {
+fn describe(work: &Work<'_, HeapMemory>) -> RpcMessage {
     let native = |kind, at: Target, rest: [u64; 3]| {
-        Note::new(&[[kind, at.address, at.key.into()], rest].concat(), &[])
+        RpcMessage::new(&[[kind, at.address, at.key.into()], rest].concat(), &[])
     };
     let span = |span: Span| [span.address, span.length.into(), span.key.into()];
     match *work {
@@ -114,13 +80,13 @@ fn describe(work: &Work<'_, HeapMemory>) -> Note {
         }
         Work::Read { from, to } => native(kind::READ, from, span(to)),
         Work::Atomic { at, atomic } => native(kind::ATOMIC, at, atomic_words(atomic)),
-        Work::Probe => Note::new(&[kind::PROBE], &[]),
+        Work::Probe => RpcMessage::new(&[kind::PROBE], &[]),
         Work::DeviceProbe(_) => unreachable!("the suite has no device memory"),
         Work::Send { header, payload: Payload::Bytes(bytes) } => {
-            Note::new(&[kind::BYTES, header.len() as u64], &[header, bytes].concat())
+            RpcMessage::new(&[kind::BYTES, header.len() as u64], &[header, bytes].concat())
         }
         Work::Send { header, payload: Payload::Region { memory, offset, length } } => {
-            Note::new(&[kind::REGION, number(memory), offset, length.into()], header)
+            RpcMessage::new(&[kind::REGION, number(memory), offset, length.into()], header)
         }
     }
 }
@@ -133,10 +99,10 @@ pub struct FarQueue<'a> {
 
 impl Queue<HeapMemory> for FarQueue<'_> {
     fn post(&mut self, work: Work<'_, HeapMemory>, mode: Mode) -> Result<Posted, Refusal> {
-        let answer = ask(&self.rail.line, || {
-            let (mut note, fenced) = (describe(&work), mode.contains(Mode::FENCED));
-            note.words.splice(..0, [call::POST, self.lane.0.into(), fenced.into()]);
-            note
+        let answer = remote_call(&self.rail.channel, || {
+            let (mut message, fenced) = (describe(&work), mode.contains(Mode::FENCED));
+            message.words.splice(..0, [call::POST, self.lane.0.into(), fenced.into()]);
+            message
         });
         POSTED[answer.words[0] as usize].map(|()| Posted::Pending)
     }
@@ -158,7 +124,7 @@ impl Driver<HeapMemory> for FarRail {
     }
 
     fn poll(&mut self) -> Option<Event> {
-        let answer = ask(&self.line, || Note::new(&[call::POLL], &[]));
+        let answer = remote_call(&self.channel, || RpcMessage::new(&[call::POLL], &[]));
         let (&[kind, lane], rest) = answer.words.split_first_chunk()?;
         let lane = LaneId(lane as u16);
         Some(match (kind, rest) {
@@ -174,19 +140,19 @@ impl Driver<HeapMemory> for FarRail {
     }
 
     fn message(&mut self, lane: LaneId) -> Message {
-        let Note { words, bytes } = self.on_lane(call::MESSAGE, lane, &[]);
+        let RpcMessage { words, bytes } = self.on_lane(call::MESSAGE, lane, &[]);
         Message { header: bytes.into_iter().collect(), payload_bytes: words[0] as u32 }
     }
 
     fn receive(&mut self, lane: LaneId, destination: Destination<'_, HeapMemory>) -> Received {
-        let note = |words: &[u64], bytes: &[u8]| {
-            Note::new(&[&[call::RECEIVE, lane.0.into()], words].concat(), bytes)
+        let message = |words: &[u64], bytes: &[u8]| {
+            RpcMessage::new(&[&[call::RECEIVE, lane.0.into()], words].concat(), bytes)
         };
-        let answer = ask(&self.line, || match &destination {
-            Destination::Discard => note(&[kind::DISCARD], &[]),
-            Destination::Bytes(bytes) => note(&[kind::BYTES], bytes),
+        let answer = remote_call(&self.channel, || match &destination {
+            Destination::Discard => message(&[kind::DISCARD], &[]),
+            Destination::Bytes(bytes) => message(&[kind::BYTES], bytes),
             Destination::Region { memory, offset } => {
-                note(&[kind::REGION, number(memory), *offset], &[])
+                message(&[kind::REGION, number(memory), *offset], &[])
             }
         });
         if let Destination::Bytes(bytes) = destination {
@@ -196,11 +162,13 @@ impl Driver<HeapMemory> for FarRail {
     }
 
     fn arm(&mut self) -> bool {
-        ask(&self.line, || Note::new(&[call::ARM], &[])).words == [1]
+        remote_call(&self.channel, || RpcMessage::new(&[call::ARM], &[])).words == [1]
     }
 
     fn import(&mut self, lane: LaneId, key: u32, secret: u64) {
-        ask(&self.line, || Note::new(&[call::IMPORT, lane.0.into(), key.into(), secret], &[]));
+        remote_call(&self.channel, || {
+            RpcMessage::new(&[call::IMPORT, lane.0.into(), key.into(), secret], &[])
+        });
     }
 }
 

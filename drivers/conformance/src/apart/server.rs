@@ -7,7 +7,7 @@ use tidewire_core::driver::{
 };
 use tidewire_core::memory::{Memory, Rights};
 
-use super::line::{CAUSES, Line, Note, POSTED, RECEIVED, atomic, call, kind, place};
+use crate::rpc::{CAUSES, POSTED, RECEIVED, RpcChannel, RpcMessage, atomic, call, kind, place};
 use crate::{HeapMemory, Posting, Registration, Rig, Side, allocations_during};
 
 struct Server<R: Rig> {
@@ -17,29 +17,29 @@ struct Server<R: Rig> {
     memories: Vec<HeapMemory>,
 }
 
-/// Answers calls until the line ends.
-pub fn serve(rig: impl Rig, line: &Line) {
+/// Answers calls until the near process closes the channel.
+pub fn serve(rig: impl Rig, channel: &RpcChannel) {
     let mut server = Server { guards: Vec::new(), rig, memories: Vec::new() };
-    while let Ok(Note { words, bytes }) = line.receive() {
+    while let Ok(RpcMessage { words, bytes }) = channel.receive() {
         let (mut answer, allocations) = match words[0] {
             call::POST.. => server.use_data_path(&words, bytes),
             _ => (server.prepare(&words, &bytes), 0),
         };
         answer.words.push(allocations);
-        _ = line.send(&answer);
+        _ = channel.send(&answer);
     }
 }
 
-/// One word and the bytes, or no word and the error's text.
-fn outcome(result: Result<(u64, Vec<u8>), impl Display>) -> Note {
+/// Encodes a result: one word and the bytes, or no word and the error's text.
+fn outcome(result: Result<(u64, Vec<u8>), impl Display>) -> RpcMessage {
     match result {
-        Ok((word, bytes)) => Note { words: vec![word], bytes },
-        Err(error) => Note::new(&[], error.to_string().as_bytes()),
+        Ok((word, bytes)) => RpcMessage { words: vec![word], bytes },
+        Err(error) => RpcMessage::new(&[], error.to_string().as_bytes()),
     }
 }
 
 impl<R: Rig> Server<R> {
-    fn prepare(&mut self, words: &[u64], bytes: &[u8]) -> Note {
+    fn prepare(&mut self, words: &[u64], bytes: &[u8]) -> RpcMessage {
         let (subject, lane) = (words[1] as usize, LaneId(words[1] as u16));
         let fault = |_| "a fault";
         match (words[0], &words[2..]) {
@@ -51,11 +51,11 @@ impl<R: Rig> Server<R> {
                 let number = self.memories.len() as u64;
                 self.memories.push(memory);
                 self.guards.push(Some(guard));
-                Note::new(&[number, address, keys.local.into(), keys.remote.into()], &[])
+                RpcMessage::new(&[number, address, keys.local.into(), keys.remote.into()], &[])
             }
             (call::DEREGISTER, []) => {
                 self.guards[subject] = None;
-                Note::default()
+                RpcMessage::default()
             }
             (call::LOAD, &[offset, length]) => {
                 let mut into = vec![0; length as usize];
@@ -76,27 +76,28 @@ impl<R: Rig> Server<R> {
             }
             (call::IMPORT, &[key, secret]) => {
                 self.rig.far().import(lane, key as u32, secret);
-                Note::default()
+                RpcMessage::default()
             }
             (call::CLOSE, []) => {
                 self.rig.far().close(lane);
-                Note::default()
+                RpcMessage::default()
             }
             _ => unreachable!("{words:?} is no call"),
         }
     }
 
-    /// The answer, and how often the rail has allocated for it.
-    fn use_data_path(&mut self, words: &[u64], mut bytes: Vec<u8>) -> (Note, u64) {
+    /// Makes a call on the data path. Returns the answer, and how often the rail has allocated for
+    /// it.
+    fn use_data_path(&mut self, words: &[u64], mut bytes: Vec<u8>) -> (RpcMessage, u64) {
         let (rail, memories) = (self.rig.far(), &self.memories[..]);
         let lane = LaneId(words.get(1).map_or(0, |&lane| lane as u16));
-        let word = |(word, allocations)| (Note::new(&[word], &[]), allocations);
+        let word = |(word, allocations)| (RpcMessage::new(&[word], &[]), allocations);
         match (words[0], words.get(2..).unwrap_or_default()) {
             (call::POST, [fenced, rest @ ..]) => {
                 let work = work(rest, &bytes, memories);
                 word(allocations_during(|| place(&POSTED, &rail.post(lane, work, *fenced == 1))))
             }
-            (call::RING, []) => (Note::default(), allocations_during(|| rail.ring(lane)).1),
+            (call::RING, []) => (RpcMessage::default(), allocations_during(|| rail.ring(lane)).1),
             (call::ARM, []) => word(allocations_during(|| rail.arm().into())),
             (call::POLL, []) => {
                 let (event, allocations) = allocations_during(|| rail.poll());
@@ -104,7 +105,7 @@ impl<R: Rig> Server<R> {
             }
             (call::MESSAGE, []) => {
                 let (message, allocations) = allocations_during(|| rail.message(lane));
-                (Note::new(&[message.payload_bytes.into()], &message.header), allocations)
+                (RpcMessage::new(&[message.payload_bytes.into()], &message.header), allocations)
             }
             (call::RECEIVE, rest) => {
                 let destination = match *rest {
@@ -116,7 +117,7 @@ impl<R: Rig> Server<R> {
                 };
                 let (received, allocations) =
                     allocations_during(|| rail.receive(lane, destination));
-                (Note { words: vec![place(&RECEIVED, &received)], bytes }, allocations)
+                (RpcMessage { words: vec![place(&RECEIVED, &received)], bytes }, allocations)
             }
             _ => unreachable!("{words:?} is no call"),
         }
@@ -147,7 +148,7 @@ fn work<'a>(words: &[u64], bytes: &'a [u8], memories: &'a [HeapMemory]) -> Work<
     }
 }
 
-fn describe(event: Event) -> Note {
+fn describe(event: Event) -> RpcMessage {
     let words = match event {
         Event::Finished { lane, count, value } => {
             vec![kind::FINISHED, lane.0.into(), count.into(), value]
@@ -158,5 +159,5 @@ fn describe(event: Event) -> Note {
         }
         Event::Message { lane } => vec![kind::MESSAGE, lane.0.into()],
     };
-    Note { words, bytes: Vec::new() }
+    RpcMessage { words, bytes: Vec::new() }
 }

@@ -10,29 +10,11 @@ mod queues;
 mod runs;
 mod transfers;
 
-use std::fmt;
 use std::io::{Write, stderr};
 
 use crate::Rig;
-use crate::bench::Bench;
-
-/// Why a case does not apply to a rig.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Skipped(String);
-
-impl Skipped {
-    pub(crate) fn unless(applies: bool, reason: fmt::Arguments<'_>) -> Outcome {
-        if applies { Ok(()) } else { Err(Self(reason.to_string())) }
-    }
-}
-
-impl fmt::Display for Skipped {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-pub(crate) type Outcome = Result<(), Skipped>;
+use crate::harness::Harness;
+use crate::skipped::{Outcome, Skipped};
 
 /// Calls `$then!` with `$argument` and every case.
 #[doc(hidden)]
@@ -127,7 +109,7 @@ macro_rules! define_cases {
         /// The name of every case.
         pub const CASES: &[&str] = &[$($(stringify!($case)),*),*];
 
-        fn find(name: &str) -> fn(&mut Bench) -> Outcome {
+        fn find(name: &str) -> fn(&mut Harness) -> Outcome {
             match name {
                 $($(stringify!($case) => $module::$case,)*)*
                 _ => panic!("there is no case named {name}: see CASES"),
@@ -144,7 +126,7 @@ with_cases!(define_cases, ());
 ///
 /// If the case fails.
 pub fn run(case: &str, mut rig: impl Rig) -> Result<(), Skipped> {
-    find(case)(&mut Bench::new(&mut rig))
+    find(case)(&mut Harness::new(&mut rig))
 }
 
 /// Like [`run`], but prints `SKIPPED` and the reason, where the test harness does not hide it.

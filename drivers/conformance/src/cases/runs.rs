@@ -4,7 +4,7 @@ use tidewire_core::driver::{Mode, Native, Posted, Run, Target, Transfer};
 
 use super::{Outcome, Skipped};
 use crate::HeapMemory;
-use crate::bench::Bench;
+use crate::harness::Harness;
 use crate::region::Region;
 
 /// Each list of lengths is repeated to make a run: alike ones, mixed ones, and some around the longest
@@ -42,16 +42,16 @@ fn bytes_of(transfers: &[Transfer]) -> u32 {
     transfers.iter().map(|transfer| transfer.length as u32).sum()
 }
 
-pub fn a_run_of_writes_moves_its_bytes_and_no_others(bench: &mut Bench) -> Outcome {
-    bench.require(Native::TRANSFERS)?;
-    let (local, remote) = (bench.local(REGION_BYTES).filled(1), bench.remote(REGION_BYTES));
-    let (end, inline_bytes) = (bench.link(0), bench.abilities().inline_bytes_max);
+pub fn a_run_of_writes_moves_its_bytes_and_no_others(harness: &mut Harness) -> Outcome {
+    harness.require(Native::TRANSFERS)?;
+    let (local, remote) = (harness.local(REGION_BYTES).filled(1), harness.remote(REGION_BYTES));
+    let (end, inline_bytes) = (harness.connect_pair(0), harness.abilities().inline_bytes_max);
     for transfers in LENGTHS.map(|lengths| end_to_end(lengths, [64, 72])) {
         for inline_bytes in [None, Some(inline_bytes)] {
             for mode in [Mode::empty(), Mode::MAY_FINISH] {
                 let run = writes((&local, &remote), inline_bytes, &transfers);
-                assert_eq!(bench.post_run(end, &run, mode), UNITS);
-                bench.flush(end);
+                assert_eq!(harness.post_run(end, &run, mode), UNITS);
+                harness.flush(end);
                 remote.assert_only(72, &local.bytes(64, bytes_of(&transfers)));
                 remote.clear();
             }
@@ -60,15 +60,15 @@ pub fn a_run_of_writes_moves_its_bytes_and_no_others(bench: &mut Bench) -> Outco
     Ok(())
 }
 
-pub fn a_run_of_reads_moves_its_bytes_and_no_others(bench: &mut Bench) -> Outcome {
-    bench.require(Native::TRANSFERS)?;
-    let (local, remote) = (bench.local(REGION_BYTES), bench.remote(REGION_BYTES).filled(2));
-    let end = bench.link(0);
+pub fn a_run_of_reads_moves_its_bytes_and_no_others(harness: &mut Harness) -> Outcome {
+    harness.require(Native::TRANSFERS)?;
+    let (local, remote) = (harness.local(REGION_BYTES), harness.remote(REGION_BYTES).filled(2));
+    let end = harness.connect_pair(0);
     for transfers in LENGTHS.map(|lengths| end_to_end(lengths, [65, 128])) {
         for mode in [Mode::empty(), Mode::MAY_FINISH] {
             let run = Run { is_write: false, ..writes((&local, &remote), None, &transfers) };
-            assert_eq!(bench.post_run(end, &run, mode), UNITS);
-            bench.finish(end);
+            assert_eq!(harness.post_run(end, &run, mode), UNITS);
+            harness.finish(end);
             local.assert_only(65, &remote.bytes(128, bytes_of(&transfers)));
             local.clear();
         }
@@ -76,35 +76,37 @@ pub fn a_run_of_reads_moves_its_bytes_and_no_others(bench: &mut Bench) -> Outcom
     Ok(())
 }
 
-pub fn a_run_stops_at_a_unit_that_is_refused(bench: &mut Bench) -> Outcome {
-    bench.require(Native::TRANSFERS)?;
-    let inline_bytes = bench.abilities().inline_bytes_max;
+pub fn a_run_stops_at_a_unit_that_is_refused(harness: &mut Harness) -> Outcome {
+    harness.require(Native::TRANSFERS)?;
+    let inline_bytes = harness.abilities().inline_bytes_max;
     Skipped::unless(inline_bytes >= 8, format_args!("the rail has no inline words"))?;
-    let (end, local, remote) = (bench.link(0), bench.local(64).filled(3), bench.remote(64));
+    let (end, local, remote) =
+        (harness.connect_pair(0), harness.local(64).filled(3), harness.remote(64));
     let mut transfers = end_to_end(&[8], [0, 0]);
     transfers.truncate(8);
-    // Its memory cannot be read.
+    // The local memory of this transfer cannot be read.
     transfers[5].local_offset = 60;
     let run = writes((&local, &remote), Some(inline_bytes), &transfers);
-    assert_eq!(bench.post_run(end, &run, Mode::empty()), 5);
-    bench.flush(end);
+    assert_eq!(harness.post_run(end, &run, Mode::empty()), 5);
+    harness.flush(end);
     remote.assert_only(0, &local.bytes(0, 40));
     Ok(())
 }
 
-pub fn no_work_finishes_at_once_behind_work_that_is_pending(bench: &mut Bench) -> Outcome {
-    bench.require(Native::TRANSFERS)?;
-    let (end, local, remote) = (bench.link(0), bench.local(64).filled(4), bench.remote(64));
+pub fn no_work_finishes_at_once_behind_work_that_is_pending(harness: &mut Harness) -> Outcome {
+    harness.require(Native::TRANSFERS)?;
+    let (end, local, remote) =
+        (harness.connect_pair(0), harness.local(64).filled(4), harness.remote(64));
     let transfers = &end_to_end(&[8], [8, 8])[..6];
-    // The first round shows a driver the way to the region.
+    // The first round lets a driver map the region.
     for _ in 0..2 {
-        bench.post(end, local.write(0, 8, remote.at(0)));
-        bench.post_run(end, &writes((&local, &remote), None, transfers), Mode::MAY_FINISH);
-        bench.flush(end);
+        harness.post(end, local.write(0, 8, remote.at(0)));
+        harness.post_run(end, &writes((&local, &remote), None, transfers), Mode::MAY_FINISH);
+        harness.flush(end);
     }
-    bench.post(end, local.write(0, 8, remote.at(0)));
+    harness.post(end, local.write(0, 8, remote.at(0)));
     let last = local.write(56, 8, remote.at(56));
-    let posted = bench.rail(end.side()).post_as(end.lane(), last, Mode::MAY_FINISH);
+    let posted = harness.rail(end.side()).post_as(end.lane(), last, Mode::MAY_FINISH);
     assert_eq!(posted, Ok(Posted::Pending));
     Ok(())
 }

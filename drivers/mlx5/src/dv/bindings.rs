@@ -36,7 +36,6 @@ pub enum mlx5dv_ah {}
 pub enum mlx5dv_dm {}
 pub enum mlx5dv_pd {}
 pub enum mlx5dv_rwq {}
-pub enum mlx5dv_srq {}
 pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH: ib_uverbs_advise_mr_advice = 0;
 pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE: ib_uverbs_advise_mr_advice = 1;
 pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT: ib_uverbs_advise_mr_advice = 2;
@@ -480,6 +479,26 @@ pub struct mlx5dv_cq {
     pub comp_mask: u64,
 }
 impl Default for mlx5dv_cq {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct mlx5dv_srq {
+    pub buf: *mut libc::c_void,
+    pub dbrec: *mut __be32,
+    pub stride: u32,
+    pub head: u32,
+    pub tail: u32,
+    pub comp_mask: u64,
+    pub srqn: u32,
+}
+impl Default for mlx5dv_srq {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {

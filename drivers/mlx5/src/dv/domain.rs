@@ -30,7 +30,7 @@ impl ThreadDomain {
             return Err(unusable(device, "it is not an mlx5 device"));
         }
         // SAFETY: the context is open.
-        let calls = unsafe { Calls::of(context) }
+        let calls = unsafe { ProviderCalls::of(context) }
             .ok_or_else(|| unusable(device, "its libmlx5 has no thread domains"))?;
         let failed = |error| Error::call(device.name(), "reserve a doorbell register", error);
         // SAFETY: the context outlives the thread domain.
@@ -59,6 +59,7 @@ unsafe impl Factory for ThreadDomain {
         let mut attributes = dv::ibv_qp_init_attr_ex {
             send_cq: wanted.send_cq,
             recv_cq: wanted.recv_cq,
+            srq: wanted.srq,
             cap: wanted.cap,
             qp_type: wanted.qp_type,
             comp_mask: dv::IBV_QP_INIT_ATTR_PD,
@@ -77,7 +78,7 @@ unsafe impl Factory for ThreadDomain {
 }
 
 /// The provider's functions that libibverbs' header calls inline, and so doesn't export.
-struct Calls {
+struct ProviderCalls {
     allocate: Constructor<dv::ibv_td_init_attr, dv::ibv_td>,
     deallocate: unsafe extern "C" fn(*mut dv::ibv_td) -> c_int,
     bind: Constructor<dv::ibv_parent_domain_init_attr, sys::ibv_pd>,
@@ -85,7 +86,7 @@ struct Calls {
 
 type Constructor<A, T> = unsafe extern "C" fn(*mut sys::ibv_context, *mut A) -> *mut T;
 
-impl Calls {
+impl ProviderCalls {
     /// # Safety
     ///
     /// `context` must be open.

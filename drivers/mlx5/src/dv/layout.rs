@@ -2,6 +2,7 @@
 
 use super::bindings as dv;
 use super::{library, unusable};
+use crate::queues::srq::SrqLayout;
 use crate::{Block, CompletionLayout, Mmio, ReceiveLayout, SendLayout};
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -12,7 +13,8 @@ use tidewire_verbs::{Device, Error, sys};
 pub struct QueuePairLayout {
     /// The send ring, as it is on a new queue pair.
     pub send: SendLayout,
-    /// The receive ring, likewise.
+    /// The receive ring, as it is on a new queue pair. It has no entries if the queue pair uses an
+    /// SRQ.
     pub receive: ReceiveLayout,
     /// The doorbell register.
     pub doorbell: NonNull<u8>,
@@ -56,6 +58,31 @@ pub unsafe fn queue_pair_layout(
     };
     let doorbell = checked::<Block>(device, found.bf.reg)?.cast();
     Ok(QueuePairLayout { send, receive, doorbell, blue_flame_bytes })
+}
+
+/// Describes a new shared receive queue.
+///
+/// # Safety
+///
+/// `queue` must be alive, and belong to `device`, which must be an mlx5 one.
+pub(super) unsafe fn srq_layout(
+    device: &Device,
+    queue: *mut sys::ibv_srq,
+) -> Result<SrqLayout, Error> {
+    let (mut found, mut request) = (dv::mlx5dv_srq::default(), dv::mlx5dv_obj::default());
+    (request.srq.in_, request.srq.out) = (queue, &mut found);
+    // SAFETY: the caller's promise.
+    unsafe { describe(device, &mut request, dv::MLX5DV_OBJ_SRQ) }?;
+    if found.head != 0 {
+        return Err(unusable(device, "its shared receive rings do not begin at their first entry"));
+    }
+    Ok(SrqLayout {
+        entries: checked(device, found.buf)?,
+        // libmlx5 has linked them in order.
+        entry_count: found.tail.saturating_add(1),
+        entry_bytes: found.stride,
+        record: checked(device, found.dbrec.cast())?,
+    })
 }
 
 /// Describes a new completion queue, and gives the register that arms it. From then on, libmlx5

@@ -3,21 +3,17 @@
 //!
 //! `SEED` picks another sequence of work.
 
-#[path = "../plain/mod.rs"]
-mod plain;
-#[path = "../../../verbs/tests/support/mod.rs"]
-mod support;
 mod vendor;
 
-use plain::{Area, Cqe, DEPTH, Plain, Producer, Queues, random_work};
 use std::collections::BTreeSet;
 use std::io::Write;
-use support::model::Model;
 use tidewire_conformance::HeapMemory;
 use tidewire_core::driver::{Cause, Event, LaneId, Work};
 use tidewire_core::memory::Memory;
 use tidewire_mlx5::{CompletionLayout, LaneBuffer, Mmio};
-use tidewire_rc::Inbox;
+use tidewire_rc::ReceivedFrame;
+use tidewire_test_support::nic_model::Model;
+use tidewire_test_support::rdma::plain::{Area, Cqe, DEPTH, Plain, Producer, Queues, random_work};
 use tidewire_verbs::sys;
 use vendor::{Request, Vendor};
 
@@ -168,7 +164,7 @@ impl Bench {
         let (theirs, ours) = self.complete(Cqe::received(self.queues.number, length));
         assert_eq!((theirs.opcode, ours), (sys::IBV_WC_RECV, Event::Message { lane: LANE }));
         assert_eq!(theirs.byte_len, 1 + self.ours.driver().message(LANE).payload_bytes);
-        self.twin.deliver(LANE, length, &mut { Inbox::EMPTY });
+        self.twin.deliver(LANE, length, &mut { ReceivedFrame::EMPTY });
         self.vendor.post_receive(self.twin.next_receive().unwrap());
     }
 
@@ -233,7 +229,7 @@ fn error_entries_mean_what_they_mean_to_libmlx5() {
             sys::IBV_WC_GENERAL_ERR => Cause::Device,
             status => {
                 known += 1;
-                tidewire_verbs::rail::cause_of(status)
+                sys::cause_of(status)
             }
         };
         let finished = if cause == Cause::Stopped { 0 } else { theirs.wr_id as u16 };

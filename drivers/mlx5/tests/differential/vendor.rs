@@ -1,7 +1,6 @@
 //! The oracle: a queue pair that libmlx5 itself posts on and polls. The model is paused, so nothing
 //! executes the WQEs, and the test writes the CQEs.
 
-use crate::plain::{Area, DEPTH, PROBE, Producer};
 use std::ptr;
 use tidewire_conformance::HeapMemory;
 use tidewire_core::driver::{LaneId, Span, Work, frame};
@@ -9,6 +8,7 @@ use tidewire_core::memory::{Atomic, Memory};
 use tidewire_mlx5::LaneBuffer;
 use tidewire_mlx5::dv::{QueuePairLayout, ThreadDomain, completion_layout, queue_pair_layout};
 use tidewire_rc::Outgoing;
+use tidewire_test_support::rdma::plain::{Area, DEPTH, PROBE, Producer};
 use tidewire_verbs::rail::{Opened, Rail};
 use tidewire_verbs::{Options, sys};
 
@@ -22,7 +22,7 @@ pub struct Vendor {
     pub device: Producer,
     queue_pair: *mut sys::ibv_qp,
     operations: sys::ibv_context_ops,
-    rail: Rail<ThreadDomain>,
+    rail: Rail,
 }
 
 /// A work request, with what it points to.
@@ -37,7 +37,7 @@ impl Vendor {
     pub fn new() -> Self {
         let options = Options { lanes_max: 1, lane_depth: DEPTH, ..Options::default() };
         let (mut rail, _) = Rail::new(&options, ThreadDomain::new).unwrap();
-        crate::support::announce(rail.device());
+        tidewire_test_support::rdma::announce(rail.device());
         // SAFETY: the rail is kept with all of this, and the paused model touches none of it.
         unsafe {
             let Opened { queue_pair, address, .. } = rail.open(LaneId(0)).unwrap();

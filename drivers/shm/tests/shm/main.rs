@@ -1,6 +1,7 @@
 //! What the conformance suite leaves out: other processes, strangers, sleep, scale, and the core.
 
 mod imports;
+mod loans;
 mod mixed;
 mod processes;
 mod rails;

@@ -2,15 +2,15 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use tidewire_conformance::Posting;
 use tidewire_core::control::{Chore, MESSAGE_BYTES_MAX};
 use tidewire_core::driver::{
     Abilities, Destination, Driver, Event, Fabric, LaneId, Message, Mode, Posted, Queue, Received,
     Refusal, Work,
 };
-use tidewire_core::memory::{Atomic, Fault, Memory, RailKeys, Rights, SharedBytes};
+use tidewire_core::memory::{Atomic, Fault, Memory, RailKeys, Rights};
 use tidewire_core::{
     AtomicDomain, Config, EndpointId, Error, Failure, Operation, RegionId, RegionInfo, RemoteId,
     StaticStorage, Traits, WorkerId, descriptor_bytes,
@@ -59,10 +59,9 @@ impl Memory for Bytes {
         Ok(())
     }
 
-    fn write_shared(&self, offset: u64, from: SharedBytes) -> Option<Result<(), Fault>> {
-        // SAFETY: as above.
-        let copy = |to: *mut u8| unsafe { to.copy_from(from.as_ptr(), from.length()) };
-        Some(self.place(offset, from.length()).map(copy))
+    fn cells(&self) -> Option<&[AtomicU8]> {
+        // SAFETY: the pages stay mapped, and there is one thread.
+        Some(unsafe { std::slice::from_raw_parts(self.0.start().as_ptr().cast(), self.0.length()) })
     }
 
     fn apply(&self, offset: u64, atomic: Atomic) -> Result<u64, Fault> {

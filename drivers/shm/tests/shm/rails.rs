@@ -5,7 +5,7 @@ use crate::support::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::sync::atomic::Ordering::Relaxed;
 use tidewire_conformance::allocations_during;
-use tidewire_core::driver::{Cause, Event, LaneId, Refusal, Setup, Target};
+use tidewire_core::driver::{Cause, Event, LaneId, Payload, Refusal, Setup, Target, Work};
 use tidewire_core::memory::{RailKeys, Rights};
 use tidewire_shm::{Error, Options, Shm};
 
@@ -17,6 +17,28 @@ fn messages_that_were_finished_arrive_though_their_sender_has_closed() {
     far.service();
     assert_eq!(receive(&mut far), b"last words");
     assert_eq!(driver(&mut far).poll(), None, "an orderly close is no failure");
+}
+
+#[test]
+fn messages_whose_receiver_closes_before_their_doorbell_are_not_finished() {
+    for is_rung in [false, true] {
+        let (mut near, mut far) = pair();
+        let message = || Work::Send { header: b"test", payload: Payload::Bytes(b"") };
+        driver(&mut near).post_and_ring(LANE, message(), false).unwrap();
+        (0..2).for_each(|_| driver(&mut near).post(LANE, message(), false).unwrap());
+        far.close(LANE);
+        if is_rung {
+            driver(&mut near).ring(LANE);
+        }
+        let events = Vec::from_iter(std::iter::from_fn(|| driver(&mut near).poll()));
+        assert!(
+            matches!(
+                events[..],
+                [Event::Finished { count: 1, .. }, Event::Failed { finished: 0, .. }]
+            ),
+            "{events:?}"
+        );
+    }
 }
 
 #[test]

@@ -68,10 +68,10 @@ fn an_ask_does_not_wake_the_owner() {
 fn no_order_of_calls_lets_a_rail_sleep_through_a_message() {
     let mut wake_ups = 0;
     for seed in 0..500 {
-        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut rng = fastrand::Rng::with_seed(seed);
         let (mut rails, mut is_asleep) = (<[Shm; 2]>::from(pair()), [false; 2]);
         for _ in 0..12 {
-            let (side, choice) = (dice.usize(..2), dice.u8(..8));
+            let (side, choice) = (rng.usize(..2), rng.u8(..8));
             let rail = &mut rails[side];
             is_asleep[side] = false;
             match choice {

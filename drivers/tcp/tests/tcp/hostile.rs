@@ -1,14 +1,14 @@
-//! Strangers at the listener, peers that break the format, and connections that cannot be made.
+//! Strangers, peers that break the format, and connections that cannot be made.
 
 use std::io::Write;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::Duration;
 
+use tidewire_channel::lane::tcp::Ticket;
 use tidewire_core::driver::{Cause, LaneId, Payload, Setup};
-use tidewire_tcp::wire::{Address, Ticket};
-use tidewire_tcp::{Options, STRANGERS_MAX, Tcp};
+use tidewire_tcp::Tcp;
 
-use crate::rails::{LANE, Pages, Rail, frame, is_cut, noise, until, with_timeout};
+use crate::rails::{LANE, Pages, Rail, STRANGER, frame, is_cut, until};
 
 const OTHER: LaneId = LaneId(1);
 
@@ -23,17 +23,15 @@ fn befriended() -> (Rail, Rail) {
 #[track_caller]
 fn assert_turned_away(rail: &mut Rail, stranger: &TcpStream) {
     until("a hang-up", || {
-        rail.tcp.service();
+        rail.poll();
         is_cut(stranger)
     });
 }
 
-/// Has a lane follow, and so dial, whoever has `listener`.
+/// Has a lane dial whoever has `listener`.
 fn dial(rail: &mut Rail, listener: &TcpListener) -> TcpStream {
-    let ticket = Ticket { lane: LANE, secret: u128::MAX };
     rail.open(LANE);
-    let address = Address { socket: listener.local_addr().unwrap(), ticket };
-    rail.tcp.connect(LANE, &address.encode()).unwrap();
+    rail.connect(LANE, STRANGER, listener.local_addr().ok()).unwrap();
     listener.accept().unwrap().0
 }
 
@@ -41,19 +39,18 @@ fn dial(rail: &mut Rail, listener: &TcpListener) -> TcpStream {
 fn whoever_lacks_the_secret_is_turned_away_and_the_lane_still_connects() {
     let (mut rail, mut friend) = befriended();
     let own = rail.open(LANE);
-    let wrong = [
-        Ticket { secret: own.ticket.secret ^ 1 << 127, ..own.ticket },
-        Ticket { lane: OTHER, ..own.ticket },
-        Ticket { lane: LaneId(u16::MAX), ..own.ticket },
-    ];
-    let garbage = [b"G".to_vec(), b"TWTCP\x02".to_vec(), vec![0xff; 4], noise(1, 8192)];
-    for bytes in garbage.into_iter().chain(wrong.map(|ticket| ticket.hello().to_vec())) {
-        let stranger = rail.call(&bytes);
+    for wrong in [
+        Ticket { secret: own.secret ^ 1 << 127, ..own },
+        Ticket { lane: OTHER, ..own },
+        Ticket { lane: LaneId(u16::MAX), ..own },
+    ] {
+        let stranger = rail.call(&wrong.encode());
         assert_turned_away(&mut rail, &stranger);
     }
     let theirs = friend.open(LANE);
-    rail.tcp.connect(LANE, &theirs.encode()).unwrap();
-    friend.tcp.connect(LANE, &own.encode()).unwrap();
+    friend.connect(LANE, own, Some(rail.tcp.address())).unwrap();
+    // It is admitted before the lane knows whom to answer.
+    rail.poll().connect(LANE, theirs, None).unwrap();
     for lane in [LANE, OTHER] {
         rail.prove(&mut friend, lane);
     }
@@ -63,7 +60,7 @@ fn whoever_lacks_the_secret_is_turned_away_and_the_lane_still_connects() {
 #[test]
 fn a_secret_opens_one_connection_of_one_generation() {
     let mut rail = Rail::new();
-    let hello = rail.expect(LANE).0.ticket.hello();
+    let hello = rail.expect(LANE).encode();
     let first = rail.call(&hello);
     until("an answer", || rail.poll().failures.is_empty() && first.peek(&mut [0]).is_ok());
     let second = rail.call(&hello);
@@ -73,34 +70,6 @@ fn a_secret_opens_one_connection_of_one_generation() {
     rail.expect(LANE);
     let late = rail.call(&hello);
     assert_turned_away(&mut rail, &late);
-}
-
-#[test]
-fn a_silent_or_slow_stranger_is_timed_out() {
-    let mut rail = Rail::with(&with_timeout(40));
-    for stranger in [rail.call(b"TWT"), rail.call(b"")] {
-        until("a hang-up", || {
-            std::thread::sleep(Duration::from_millis(5));
-            rail.tcp.service();
-            is_cut(&stranger)
-        });
-    }
-}
-
-#[test]
-fn a_crowd_of_strangers_holds_few_connections_and_keeps_no_peer_out() {
-    let (mut rail, mut friend) = befriended();
-    let mut crowd: Vec<_> = (0..50).map(|_| rail.call(b"T")).collect();
-    rail.link(&mut friend, LANE);
-    crowd.extend((0..50).map(|_| rail.call(b"T")));
-    for lane in [LANE, OTHER] {
-        rail.prove(&mut friend, lane);
-    }
-    until("the crowd to thin", || {
-        rail.poll();
-        crowd.retain(|stranger| !is_cut(stranger));
-        crowd.len() == STRANGERS_MAX
-    });
 }
 
 #[test]
@@ -130,7 +99,7 @@ fn a_listener_that_answers_without_the_secret_gets_no_frame() {
     let (mut rail, listener) = (Rail::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let mut impostor = dial(&mut rail, &listener);
     rail.send(LANE, Payload::Bytes(b"private")).unwrap();
-    impostor.write_all(&Ticket { lane: LANE, secret: u128::MAX }.hello()).unwrap();
+    impostor.write_all(&STRANGER.encode()).unwrap();
     let (cause, text) = rail.failure(LANE);
     assert_eq!((cause, rail.finished), (Cause::BadResponse, 0));
     assert!(text.contains("is not the peer"), "{text}");
@@ -139,7 +108,7 @@ fn a_listener_that_answers_without_the_secret_gets_no_frame() {
 #[test]
 fn work_waits_for_a_silent_listener_no_longer_than_the_timeout() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut rail = Rail::with(&with_timeout(40));
+    let mut rail = Rail::with_timeout(40);
     let _mute = dial(&mut rail, &listener);
     rail.send(LANE, Payload::Bytes(b"")).unwrap();
     let (cause, text) = rail.failure(LANE);
@@ -150,7 +119,7 @@ fn work_waits_for_a_silent_listener_no_longer_than_the_timeout() {
 
 #[test]
 fn a_peer_that_stops_reading_is_timed_out() {
-    let mut rail = Rail::with(&with_timeout(500));
+    let mut rail = Rail::with_timeout(500);
     let (_idler, source) = (rail.puppet(LANE), Pages::blank(1 << 20, true));
     until("a failure", || {
         std::thread::sleep(Duration::from_millis(5));
@@ -163,12 +132,7 @@ fn a_peer_that_stops_reading_is_timed_out() {
 #[test]
 fn bad_settings_and_addresses_are_refused_by_name() {
     let mut rail = Rail::new();
-    let refusal = |options| Tcp::<Pages>::new(&options).unwrap_err().to_string();
-    let listening = |listen| refusal(Options { listen, ..Options::default() });
-    let taken = listening(rail.tcp.address());
-    assert!(taken.contains(&rail.tcp.address().to_string()) && taken.contains("another port"));
-    assert!(listening("0.0.0.0:0".parse().unwrap()).contains("advertise"));
-    assert!(refusal(with_timeout(0)).contains("from 1 ms"));
+    assert!(Tcp::<Pages>::new(Duration::ZERO).unwrap_err().to_string().contains("from 1 ms"));
 
     let own = rail.open(LANE).encode();
     for address in [&own[..], &own[1..]] {

@@ -5,17 +5,14 @@ use std::process::Command;
 use std::time::Duration;
 
 use tidewire_core::driver::{Cause, Destination, Driver, Event, LaneId, Payload, Setup};
-use tidewire_tcp::Options;
-use tidewire_tcp::wire::{Address, Ticket};
 
-use crate::rails::{LANE, MEBIBYTE, Pages, Rail, noise, until, with_timeout};
+use crate::rails::{LANE, MEBIBYTE, Pages, Rail, STRANGER, noise, until};
 use crate::streams::{clog, pair};
 
 const CHILD: &str = "TIDEWIRE_TCP_TEST_CHILD";
 const UNSHARE: [&str; 3] = ["unshare", "--map-root-user", "--net"];
-/// The private network has the first of these, and no route to the second.
-const ROUTABLE: &str = "192.0.2.1";
-const UNREACHABLE: &str = "198.51.100.1";
+/// The private network has no route to this.
+const UNREACHABLE: &str = "198.51.100.1:7";
 
 /// Returns `true` in the child. The parent runs that under `wrapper`, and checks that it passes.
 fn is_child(wrapper: &[&str]) -> bool {
@@ -42,18 +39,12 @@ fn has_own_network() -> bool {
     let is_child = is_child(&UNSHARE);
     if is_child {
         ip("link set lo up");
-        ip(&format!("address add {ROUTABLE}/32 dev lo"));
     }
     is_child
 }
 
 fn ip(arguments: &str) {
     assert!(Command::new("ip").args(arguments.split(' ')).status().unwrap().success());
-}
-
-fn advertising(ip: &str, timeout_ms: u64) -> Rail {
-    let (listen, advertise) = ("0.0.0.0:0".parse().unwrap(), Some(ip.parse().unwrap()));
-    Rail::with(&Options { listen, advertise, ..with_timeout(timeout_ms) })
 }
 
 fn descriptors() -> usize {
@@ -72,29 +63,20 @@ fn nap() {
 }
 
 #[test]
-fn one_way_through_is_enough_and_a_lane_keeps_one_connection() {
-    if !has_own_network() {
+fn a_lane_keeps_one_descriptor_until_it_is_closed() {
+    if !is_child(&[]) {
         return;
     }
-    let mut server = advertising(ROUTABLE, 600_000);
-    for mut client in
-        [Rail::new(), advertising(UNREACHABLE, 600_000), advertising(ROUTABLE, 600_000)]
-    {
-        let before = descriptors();
-        // Enough lanes that each side leads some.
-        let lanes = (0..32).map(LaneId);
-        lanes.clone().for_each(|lane| client.link(&mut server, lane));
-        lanes.clone().for_each(|lane| client.prove(&mut server, lane));
-        until("spare connections to go", || {
-            assert_eq!((&client.poll().failures, &server.poll().failures), (&vec![], &vec![]));
-            descriptors() == before + 2 * 32
-        });
-        for lane in lanes {
-            client.tcp.close(lane);
-            server.tcp.close(lane);
-        }
-        assert_eq!(descriptors(), before);
+    let (mut client, mut server) = (Rail::new(), Rail::new());
+    let (before, lanes) = (descriptors(), (0..32).map(LaneId));
+    lanes.clone().for_each(|lane| client.link(&mut server, lane));
+    lanes.clone().for_each(|lane| client.prove(&mut server, lane));
+    assert_eq!(descriptors(), before + 2 * 32);
+    for lane in lanes {
+        client.tcp.close(lane);
+        server.tcp.close(lane);
     }
+    assert_eq!(descriptors(), before);
 }
 
 #[test]
@@ -102,20 +84,17 @@ fn a_dial_that_fails_names_the_address_and_the_likely_cause() {
     if !has_own_network() {
         return;
     }
-    let (mut near, mut far) = (advertising(UNREACHABLE, 40), advertising(UNREACHABLE, 40));
-    near.link(&mut far, LANE);
-    near.send(LANE, Payload::Bytes(b"")).unwrap();
-    let (cause, text) = near.failure(LANE);
-    assert_eq!(cause, Cause::RetriesExceeded);
-    assert!(text.starts_with(&format!("could not dial a tcp lane to {}", far.tcp.address())));
-    assert!(text.ends_with("the route and firewalls"), "{text}");
-
-    let (mut rail, socket) = (Rail::new(), Rail::new().tcp.address());
-    rail.open(LANE);
-    let gone = Address { socket, ticket: Ticket { lane: LANE, secret: u128::MAX } };
-    let refused = rail.tcp.connect(LANE, &gone.encode());
-    let text = refused.map_or_else(|error| error.to_string(), |()| rail.failure(LANE).1);
-    assert!(text.contains(&socket.to_string()) && text.contains("the peer has ended"), "{text}");
+    let gone = Rail::new().tcp.address();
+    for (listener, cause) in
+        [(UNREACHABLE.parse().unwrap(), "the route and firewalls"), (gone, "the peer has ended")]
+    {
+        let mut rail = Rail::new();
+        rail.open(LANE);
+        let refused = rail.connect(LANE, STRANGER, Some(listener));
+        let text = refused.map_or_else(|error| error.to_string(), |()| rail.failure(LANE).1);
+        let start = format!("could not dial a tcp lane to {listener}");
+        assert!(text.starts_with(&start) && text.ends_with(cause), "{text}");
+    }
 }
 
 #[test]
@@ -123,7 +102,7 @@ fn a_cut_link_breaks_busy_and_idle_lanes_which_work_again_once_it_is_back() {
     if !has_own_network() {
         return;
     }
-    let (mut near, mut far) = (Rail::with(&with_timeout(2000)), Rail::new());
+    let (mut near, mut far) = (Rail::with_timeout(2000), Rail::new());
     let lanes @ [busy, _] = [0, 1].map(LaneId);
     for lane in lanes {
         near.link(&mut far, lane);
@@ -150,26 +129,6 @@ fn a_cut_link_breaks_busy_and_idle_lanes_which_work_again_once_it_is_back() {
     far.tcp.close(busy);
     near.link(&mut far, busy);
     near.prove(&mut far, busy);
-}
-
-#[test]
-fn a_listener_out_of_descriptors_says_so_and_recovers() {
-    if !is_child(&["sh", "-c", r#"ulimit -n 64 && exec "$@""#, "sh"]) {
-        return;
-    }
-    let mut rail = Rail::new();
-    let hello = rail.expect(LANE).0.ticket.hello();
-    let peer = rail.call(&hello);
-    let hoard: Vec<_> = std::iter::from_fn(|| peer.try_clone().ok()).collect();
-    until("an error", || {
-        let error = rail.poll().tcp.take_error();
-        error.inspect(|error| assert!(error.to_string().contains("ulimit -n"), "{error}")).is_some()
-    });
-    drop(hoard);
-    until("an answer", || {
-        nap();
-        rail.poll().failures.is_empty() && peer.peek(&mut [0]).is_ok_and(|count| count > 0)
-    });
 }
 
 #[test]

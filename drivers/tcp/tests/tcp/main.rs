@@ -1,9 +1,10 @@
-//! What the conformance suite leaves out: sockets, strangers, formats, and whole workers.
+//! The conformance suite, and what it leaves out: sockets, strangers, formats, and whole workers.
 
+mod conformance;
 mod formats;
 mod hostile;
 mod isolated;
-mod properties;
+mod listening;
 mod rails;
 mod solo;
 mod streams;

@@ -1,21 +1,24 @@
 //! Memory, rails and hand-made peers for the tests.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
-use std::ptr::{NonNull, slice_from_raw_parts_mut};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use tidewire_channel::lane::tcp::{Front, Ticket};
 use tidewire_conformance::{HeapMemory, Posting};
 use tidewire_core::driver::{
     Cause, Destination, Driver, Event, LaneId, Payload, Received, Refusal, Setup, Work,
 };
 use tidewire_core::memory::{Atomic, Fault, Memory};
-use tidewire_tcp::wire::{Address, Front, Ticket};
-use tidewire_tcp::{Direct, Options, Tcp};
+use tidewire_tcp::{Error, Tcp};
+
+use crate::listening::Listening;
 
 pub const LANE: LaneId = LaneId(0);
+/// The ticket of a peer that is made by hand.
+pub const STRANGER: Ticket = Ticket { worker_index: 0, lane: LANE, secret: 0 };
 pub const MEBIBYTE: usize = 1 << 20;
 
 /// Heap memory that shows or hides its address, and counts the bytes that are copied through it.
@@ -74,13 +77,9 @@ impl Memory for Pages {
     fn apply(&self, offset: u64, atomic: Atomic) -> Result<u64, Fault> {
         self.heap.apply(offset, atomic)
     }
-}
 
-// SAFETY: clones share the heap's pages, which may be written through the pointer.
-unsafe impl Direct for Pages {
-    fn raw(&self) -> Option<NonNull<[u8]>> {
-        NonNull::new(slice_from_raw_parts_mut(self.heap.as_ptr(), self.heap.length()))
-            .filter(|_| self.is_direct)
+    fn cells(&self) -> Option<&[AtomicU8]> {
+        self.heap.cells().filter(|_| self.is_direct)
     }
 }
 
@@ -99,13 +98,9 @@ pub fn until(what: &str, mut is_done: impl FnMut() -> bool) {
     }
 }
 
-pub fn with_timeout(timeout_ms: u64) -> Options {
-    Options { timeout: Duration::from_millis(timeout_ms), ..Options::default() }
-}
-
 /// A rail, and what it has reported.
 pub struct Rail {
-    pub tcp: Tcp<Pages>,
+    pub tcp: Listening<Pages>,
     /// Where payloads go.
     pub sink: Pages,
     pub finished: usize,
@@ -116,23 +111,34 @@ pub struct Rail {
 
 impl Rail {
     pub fn new() -> Self {
-        Self::with(&with_timeout(600_000))
+        Self::with_timeout(600_000)
     }
 
-    pub fn with(options: &Options) -> Self {
+    pub fn with_timeout(timeout_ms: u64) -> Self {
         let sink = Pages::blank(MEBIBYTE, true);
-        let tcp = Tcp::new(options).unwrap();
+        let tcp = Listening::new(Duration::from_millis(timeout_ms));
         Self { tcp, sink, finished: 0, messages: Vec::new(), failures: Vec::new() }
     }
 
-    pub fn open(&mut self, lane: LaneId) -> Address {
-        Address::decode(&self.tcp.open(lane).unwrap()).unwrap()
+    pub fn open(&mut self, lane: LaneId) -> Ticket {
+        Ticket::decode(&self.tcp.open(lane).unwrap()).unwrap().unwrap()
+    }
+
+    /// Has an open lane wait for a peer with this ticket, or dial it at a listener.
+    pub fn connect(
+        &mut self,
+        lane: LaneId,
+        peer: Ticket,
+        listener: Option<SocketAddr>,
+    ) -> Result<(), Error> {
+        self.tcp.dial_at(listener);
+        Tcp::connect(&mut self.tcp, lane, &peer.encode())
     }
 
     pub fn link(&mut self, other: &mut Self, lane: LaneId) {
         let (own, theirs) = (self.open(lane), other.open(lane));
-        self.tcp.connect(lane, &theirs.encode()).unwrap();
-        other.tcp.connect(lane, &own.encode()).unwrap();
+        self.connect(lane, theirs, Some(other.tcp.address())).unwrap();
+        other.connect(lane, own, None).unwrap();
     }
 
     pub fn send(&mut self, lane: LaneId, payload: Payload<'_, Pages>) -> Result<(), Refusal> {
@@ -185,24 +191,24 @@ impl Rail {
         (cause, self.tcp.take_error().unwrap().to_string())
     }
 
-    /// Opens a lane that leads, and so waits for a peer with the returned ticket to dial.
-    pub fn expect(&mut self, lane: LaneId) -> (Address, Ticket) {
-        let (own, ticket) = (self.open(lane), Ticket { lane, secret: 0 });
-        self.tcp.connect(lane, &Address { ticket, ..own }.encode()).unwrap();
-        (own, ticket)
+    /// Opens a lane that waits for [`STRANGER`] to dial.
+    pub fn expect(&mut self, lane: LaneId) -> Ticket {
+        let own = self.open(lane);
+        self.connect(lane, STRANGER, None).unwrap();
+        own
     }
 
     /// Joins a lane to a plain socket.
     pub fn puppet(&mut self, lane: LaneId) -> TcpStream {
-        let (own, ticket) = self.expect(lane);
-        let mut stream = self.call(&own.ticket.hello());
+        let own = self.expect(lane);
+        let mut stream = self.call(&own.encode());
         until("an answer", || {
             self.poll();
             stream.peek(&mut [0]).is_ok()
         });
-        let mut answer = [0; Ticket::HELLO_BYTES];
+        let mut answer = [0; Ticket::BYTES];
         stream.read_exact(&mut answer).unwrap();
-        assert_eq!(answer, ticket.hello());
+        assert_eq!(answer, STRANGER.encode());
         stream
     }
 

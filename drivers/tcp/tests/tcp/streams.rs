@@ -28,20 +28,20 @@ pub fn clog(rail: &mut Rail, source: &Pages) -> usize {
 #[test]
 fn frames_arrive_whole_however_the_stream_is_cut() {
     for seed in 0..12 {
-        let (mut dice, mut rail) = (fastrand::Rng::with_seed(seed), Rail::new());
+        let (mut rng, mut rail) = (fastrand::Rng::with_seed(seed), Rail::new());
         rail.sink = Pages::blank(1 << 17, seed % 2 == 0);
         let mut peer = rail.puppet(LANE);
         let message = |number| {
-            let longest = *dice.choice(&[0, 8, 1030, 5000, 100_000]).unwrap();
-            let payload = noise(number, dice.usize(longest * 9 / 10..=longest));
-            (LANE, noise(!number, dice.usize(..64)), payload)
+            let longest = *rng.choice(&[0, 8, 1030, 5000, 100_000]).unwrap();
+            let payload = noise(number, rng.usize(longest * 9 / 10..=longest));
+            (LANE, noise(!number, rng.usize(..64)), payload)
         };
         let messages: Vec<_> = (0..40).map(message).collect();
         let stream: Vec<_> =
             messages.iter().flat_map(|(_, head, body)| frame(head, body)).collect();
         let mut rest = &stream[..];
         until("the messages", || {
-            let longest = 1 << dice.usize(..=seed as usize + 9);
+            let longest = 1 << rng.usize(..=seed as usize + 9);
             rest = &rest[peer.write(&rest[..rest.len().min(longest)]).unwrap_or(0)..];
             rail.poll().messages.len() == messages.len()
         });

@@ -1,13 +1,15 @@
 //! Two workers over TCP rails, with their control messages carried by hand.
 
+use std::time::Duration;
+
 use tidewire_core::control::{Chore, LaneOutcome, MESSAGE_BYTES_MAX};
 use tidewire_core::memory::Rights;
 use tidewire_core::{
     Arena, AtomicDomain, Config, EndpointId, Failure, Limits, RegionId, RegionInfo, RemoteId,
     RequestId, Storage, Traits, Worker, WorkerId, descriptor_bytes,
 };
-use tidewire_tcp::{Options, Tcp};
 
+use crate::listening::Listening;
 use crate::rails::{Pages, until};
 
 struct Leak;
@@ -19,7 +21,7 @@ impl Arena<'static> for Leak {
 }
 
 pub struct Team {
-    pub workers: [Worker<'static, Tcp<Pages>, Pages>; 2],
+    pub workers: [Worker<'static, Listening<Pages>, Pages>; 2],
     pub endpoints: [EndpointId; 2],
 }
 
@@ -29,7 +31,8 @@ impl Team {
             let (mut config, mut limits) = (Config::new(WorkerId(id)), Limits::DEFAULT);
             config.lanes_per_rail = lanes;
             (limits.endpoints, limits.lanes, limits.window) = (1, lanes.into(), 64);
-            let rails = vec![Tcp::new(&Options::default()).unwrap()].leak();
+            (limits.regions, limits.remotes, limits.batches, limits.tasks) = (16, 16, 0, 0);
+            let rails = vec![Listening::new(Duration::from_secs(30))].leak();
             Worker::new(config, rails, Storage::new(limits, 1, &mut Leak).unwrap()).unwrap()
         });
         let endpoints = [workers[0].connect(None).unwrap(), workers[1].accept().unwrap()];

@@ -47,6 +47,7 @@ fn a_lane_that_is_replaced_in_a_flood_loses_nothing() {
     let mut team = Team::new(2);
     flood(&mut team, true, 16, |team| {
         (0..3).for_each(|_| team.turn());
+        while !team.workers[0].progress().idle {}
         team.workers[0].replace_lane(team.endpoints[0], 0).unwrap();
     });
     assert!(team.workers[0].counters().replays > 0);
@@ -84,7 +85,7 @@ fn a_region_that_goes_while_its_replies_wait_is_read_no_more() {
     team.flush();
     let get = Operation::Get(local.slice(0, BYTES as u64), remote.at(0));
     let get = team.workers[0].submit(get).unwrap();
-    team.workers[0].progress();
+    while !team.workers[0].progress().idle {}
     until("replies to wait", || {
         team.workers[1].progress();
         source.clones() > 1

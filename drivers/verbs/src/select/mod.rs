@@ -1,14 +1,16 @@
 //! The choice of ports and source addresses: a pure function of a snapshot.
 
+mod position;
 mod source;
 mod verdict;
 
 pub(crate) use source::{merits, sources, subnets};
-pub use verdict::{Choice, Objection, Rejection};
+pub use verdict::{Choice, Objection, Rejection, Waiting};
 
-use crate::filter::Pattern;
+use crate::filter::DevicePattern;
 use crate::sysfs::name_order;
-use crate::{DeviceFilter, PortInfo, Snapshot};
+use crate::{DeviceFilter, LinkLayer, PortInfo, Snapshot};
+use position::position;
 use std::cmp::Reverse;
 use tidewire_core::driver::Reach;
 
@@ -35,6 +37,8 @@ pub struct Selection {
     pub choices: Vec<Choice>,
     /// All others, and the names that were asked for and match nothing.
     pub rejected: Vec<Rejection>,
+    /// The rejected ports that may become usable.
+    pub waiting: Vec<Waiting>,
     /// Doubts about the policy. Those about a port are in its [`Choice`].
     pub warnings: Vec<String>,
 }
@@ -43,9 +47,18 @@ pub struct Selection {
 pub fn select(snapshot: &Snapshot, policy: &Policy) -> Selection {
     let mut selection = Selection::default();
     for port in &snapshot.ports {
-        match judge(port, policy, policy.numa_node.or(snapshot.numa_node)) {
+        let position = position(port, &snapshot.ports);
+        match judge(port, position, policy, policy.numa_node.or(snapshot.numa_node)) {
             Ok(choice) => selection.choices.push(choice),
-            Err(rejection) => selection.rejected.push(rejection),
+            Err(rejection) => {
+                if may_wait(port, &rejection) {
+                    let gids = source::addresses(port, policy.gid_index).unwrap_or_default();
+                    let reach = Reach { subnets: subnets(&gids), cost: Reach::DOWN, ..position };
+                    let (port, rejection) = (port.clone(), rejection.clone());
+                    selection.waiting.push(Waiting { port, rejection, reach });
+                }
+                selection.rejected.push(rejection);
+            }
         }
     }
     selection.choices.sort_by_cached_key(|choice| {
@@ -54,11 +67,12 @@ pub fn select(snapshot: &Snapshot, policy: &Policy) -> Selection {
             Reverse(choice.grade()),
             choice.distance,
             !choice.is_infiniband(),
-            cabling(choice),
+            name_order(&choice.port.device),
+            choice.port.port,
         )
     });
 
-    let is_absent = |pattern: &&Pattern| {
+    let is_absent = |pattern: &&DevicePattern| {
         !snapshot.ports.iter().any(|port| pattern.matches(&port.device, port.port))
     };
     let absent = policy.devices.included().iter().filter(is_absent);
@@ -71,7 +85,19 @@ pub fn select(snapshot: &Snapshot, policy: &Policy) -> Selection {
     selection
 }
 
-fn judge(port: &PortInfo, policy: &Policy, numa_node: Option<u16>) -> Result<Choice, Rejection> {
+/// Whether a link or an address is all that a rejected port lacks.
+fn may_wait(port: &PortInfo, rejection: &Rejection) -> bool {
+    matches!(rejection.objection, Objection::Unusable | Objection::MissingGid)
+        && port.link_layer != LinkLayer::Unspecified
+        && !port.is_iwarp
+}
+
+fn judge(
+    port: &PortInfo,
+    position: Reach,
+    policy: &Policy,
+    numa_node: Option<u16>,
+) -> Result<Choice, Rejection> {
     let unwanted = |reason: String| {
         Rejection::new(
             port,
@@ -80,7 +106,7 @@ fn judge(port: &PortInfo, policy: &Policy, numa_node: Option<u16>) -> Result<Cho
             "change TIDEWIRE_DEVICES or --device to use it",
         )
     };
-    let is_meant = |pattern: &Pattern| pattern.matches(&port.device, port.port);
+    let is_meant = |pattern: &DevicePattern| pattern.matches(&port.device, port.port);
     if let Some(pattern) = policy.devices.excluded().iter().find(|pattern| is_meant(pattern)) {
         return Err(unwanted(format!("the device list excludes {pattern}")));
     }
@@ -107,12 +133,8 @@ fn judge(port: &PortInfo, policy: &Policy, numa_node: Option<u16>) -> Result<Cho
         listed,
         is_named,
         distance: distance.unwrap_or_default(),
+        position,
     })
-}
-
-/// An order of ports that like machines share, whatever NUMA node their workers run on.
-fn cabling(choice: &Choice) -> impl Ord + use<> {
-    (choice.listed, name_order(&choice.port.device), choice.port.port)
 }
 
 impl Selection {
@@ -138,21 +160,46 @@ impl Selection {
         rails
     }
 
+    /// After [`probe`](Self::probe), opens the ports that may become usable, while there are fewer
+    /// than `rails_max` rails. The others are removed from [`waiting`](Self::waiting).
+    pub fn probe_waiting<T>(
+        &mut self,
+        rails_max: usize,
+        mut open: impl FnMut(&Waiting) -> Result<T, String>,
+    ) -> Vec<T> {
+        let mut rails = Vec::new();
+        self.waiting.retain(|waiting| {
+            if self.choices.len() + rails.len() >= rails_max {
+                return false;
+            }
+            let listed = self.rejected.iter_mut().find(|it| **it == waiting.rejection);
+            let listed = listed.expect("a port that may wait is among the rejected");
+            match open(waiting) {
+                Ok(rail) => {
+                    rails.push(rail);
+                    listed.waits = true;
+                }
+                Err(problem) => *listed = Rejection::failed(&waiting.port, &problem),
+            }
+            listed.waits
+        });
+        rails
+    }
+
     /// Where one of the choices stands among those on its fabric, for pairing with a peer's rails.
     pub fn reach(&self, choice: &Choice) -> Reach {
         let kin =
             self.choices.iter().filter(|other| other.is_infiniband() == choice.is_infiniband());
-        let place = kin.clone().filter(|other| cabling(other) < cabling(choice)).count();
         let mut better: Vec<_> =
             kin.map(Choice::grade).filter(|&grade| grade > choice.grade()).collect();
         better.sort_unstable();
         better.dedup();
         let cost = GRADE_COST * better.len() + usize::from(choice.distance.0);
-        let small = |number: usize| number.try_into().unwrap_or(u8::MAX);
+        let cost = cost.min(usize::from(Reach::DOWN - 1)) as u8;
         Reach {
             subnets: subnets(&choice.sources),
-            place: small(place),
-            cost: if choice.is_named { 0 } else { small(cost) },
+            cost: if choice.is_named { 0 } else { cost },
+            ..choice.position
         }
     }
 }

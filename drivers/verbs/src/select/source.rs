@@ -1,9 +1,9 @@
 //! The addresses that a port can send from.
 
 use super::{Objection, Rejection};
-use crate::port::{is_ipv4, network};
 use crate::{Gid, GidKind, LinkLayer, PortInfo, PortState};
 use std::cmp::Reverse;
+use tidewire_channel::lane::gid::{is_ipv4, network};
 
 /// What speaks for a GID, most telling first: its interface is in this namespace, and is up; it is
 /// not RoCE v1; it is routable. Native InfiniBand lacks nothing.
@@ -18,9 +18,12 @@ pub fn merits(gid: &Gid) -> [bool; 4] {
 /// The GIDs that lanes on `port` may send from, best first, or why there is none.
 pub fn sources(port: &PortInfo, pinned: Option<u8>) -> Result<Vec<Gid>, Rejection> {
     let reject = |(reason, remedy)| Rejection::new(port, Objection::Unusable, reason, remedy);
-    if let Some(fault) = link_fault(port) {
-        return Err(reject(fault));
-    }
+    link_fault(port).map_or_else(|| addresses(port, pinned), |fault| Err(reject(fault)))
+}
+
+/// Like [`sources`], but ignores the state of the port's link.
+pub fn addresses(port: &PortInfo, pinned: Option<u8>) -> Result<Vec<Gid>, Rejection> {
+    let reject = |(reason, remedy)| Rejection::new(port, Objection::Unusable, reason, remedy);
     let mut gids = port.gids.clone();
     if let Some(index) = pinned {
         gids.retain(|gid| gid.index == index);

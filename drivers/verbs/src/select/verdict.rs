@@ -1,9 +1,10 @@
 //! What selection says about one port.
 
 use super::merits;
-use crate::filter::Pattern;
-use crate::{Gid, GidKind, PortInfo, PortState};
+use crate::filter::DevicePattern;
+use crate::{Error, Gid, GidKind, PortInfo, PortState};
 use std::fmt;
+use tidewire_core::driver::Reach;
 
 /// A usable port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,10 +14,12 @@ pub struct Choice {
     pub(super) sources: Vec<Gid>,
     /// The entry of the device list that asks for it.
     pub(super) listed: Option<usize>,
-    /// Whether that entry is its whole name.
+    /// Whether that entry gives the device's whole name, and not a prefix.
     pub(super) is_named: bool,
     /// Whether it is on another NUMA node than the memory, and whether its node is unknown.
     pub(super) distance: (bool, bool),
+    /// The port's place and slot in its machine.
+    pub(super) position: Reach,
 }
 
 impl Choice {
@@ -60,10 +63,22 @@ impl Choice {
         self.gid().kind == GidKind::InfiniBand
     }
 
-    /// A greater one is better, wherever the memory is.
+    /// How good the port is, wherever the memory is. A greater grade is better.
     pub(super) fn grade(&self) -> (bool, [bool; 4], u32) {
         (self.port.state == PortState::Active, merits(self.gid()), self.port.rate_mbit)
     }
+}
+
+/// A port that may become usable, since it only lacks a link or an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// The port.
+    pub port: PortInfo,
+    /// What it lacks.
+    pub rejection: Rejection,
+    /// Where it is, for pairing it with a peer's rails.
+    pub reach: Reach,
 }
 
 /// A port that is not used.
@@ -80,6 +95,8 @@ pub struct Rejection {
     pub reason: String,
     /// What to do about it.
     pub remedy: String,
+    /// Whether it is opened all the same, as a rail that is used once the port is.
+    pub waits: bool,
 }
 
 /// The sorts of reason for a [`Rejection`].
@@ -106,17 +123,25 @@ impl Rejection {
         remedy: impl Into<String>,
     ) -> Self {
         let (reason, remedy) = (reason.into(), remedy.into());
-        Self { device: port.device.clone(), port: port.port, objection, reason, remedy }
+        Self {
+            device: port.device.clone(),
+            port: port.port,
+            objection,
+            reason,
+            remedy,
+            waits: false,
+        }
     }
 
-    /// The errors of this crate give their remedy after the first semicolon.
+    /// Rejects a port for an error of this crate. Those give their remedy after the first
+    /// semicolon.
     pub(super) fn failed(port: &PortInfo, problem: &str) -> Self {
         let advice = "see the kernel's log, or exclude the device in TIDEWIRE_DEVICES";
         let (reason, remedy) = problem.split_once("; ").unwrap_or((problem, advice));
         Self::new(port, Objection::Failed, reason, remedy)
     }
 
-    pub(super) fn absent(pattern: &Pattern, ports: &[PortInfo]) -> Self {
+    pub(super) fn absent(pattern: &DevicePattern, ports: &[PortInfo]) -> Self {
         let name = |port: &PortInfo| format!("{}:{}", port.device, port.port);
         let is_interface =
             |gid: &Gid| gid.netdev.as_ref().is_some_and(|netdev| netdev.name == pattern.name);
@@ -133,12 +158,19 @@ impl Rejection {
             objection: Objection::Absent,
             reason: "it is in the device list, but does not exist".into(),
             remedy,
+            waits: false,
         }
     }
 
     /// The port as `name:port`, or just the name for a whole device.
     pub fn name(&self) -> String {
         if self.port == 0 { self.device.clone() } else { format!("{}:{}", self.device, self.port) }
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(Rejection { device, port, reason, remedy, .. }: Rejection) -> Self {
+        Self::Unusable { device: format!("{device}:{port}"), reason: format!("{reason}; {remedy}") }
     }
 }
 

@@ -9,7 +9,6 @@ pub enum ibv_device {}
 pub enum ibv_ah {}
 pub enum ibv_mw {}
 pub enum ibv_mw_bind {}
-pub enum ibv_srq {}
 pub enum ibv_wq {}
 pub enum _compat_ibv_port_attr {}
 pub type __u16 = libc::c_ushort;
@@ -415,6 +414,28 @@ impl Default for ibv_ah_attr {
         }
     }
 }
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_srq_attr {
+    pub max_wr: u32,
+    pub max_sge: u32,
+    pub srq_limit: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_srq_init_attr {
+    pub srq_context: *mut libc::c_void,
+    pub attr: ibv_srq_attr,
+}
+impl Default for ibv_srq_init_attr {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const IBV_QPT_RC: ibv_qp_type = 2;
 pub const IBV_QPT_UC: ibv_qp_type = 3;
 pub const IBV_QPT_UD: ibv_qp_type = 4;
@@ -722,6 +743,25 @@ impl Default for ibv_recv_wr {
     }
 }
 #[repr(C)]
+pub struct ibv_srq {
+    pub context: *mut ibv_context,
+    pub srq_context: *mut libc::c_void,
+    pub pd: *mut ibv_pd,
+    pub handle: u32,
+    pub mutex: pthread_mutex_t,
+    pub cond: pthread_cond_t,
+    pub events_completed: u32,
+}
+impl Default for ibv_srq {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
 pub struct ibv_qp {
     pub context: *mut ibv_context,
     pub qp_context: *mut libc::c_void,
@@ -939,6 +979,11 @@ pub struct Ibverbs {
         cq_context: *mut *mut libc::c_void,
     ) -> libc::c_int,
     pub ibv_ack_cq_events: unsafe extern "C" fn(cq: *mut ibv_cq, nevents: libc::c_uint),
+    pub ibv_create_srq: unsafe extern "C" fn(
+        pd: *mut ibv_pd,
+        srq_init_attr: *mut ibv_srq_init_attr,
+    ) -> *mut ibv_srq,
+    pub ibv_destroy_srq: unsafe extern "C" fn(srq: *mut ibv_srq) -> libc::c_int,
     pub ibv_create_qp:
         unsafe extern "C" fn(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp,
     pub ibv_modify_qp: unsafe extern "C" fn(
@@ -984,6 +1029,8 @@ impl Ibverbs {
         let ibv_destroy_cq = __library.get(b"ibv_destroy_cq\0").map(|sym| *sym)?;
         let ibv_get_cq_event = __library.get(b"ibv_get_cq_event\0").map(|sym| *sym)?;
         let ibv_ack_cq_events = __library.get(b"ibv_ack_cq_events\0").map(|sym| *sym)?;
+        let ibv_create_srq = __library.get(b"ibv_create_srq\0").map(|sym| *sym)?;
+        let ibv_destroy_srq = __library.get(b"ibv_destroy_srq\0").map(|sym| *sym)?;
         let ibv_create_qp = __library.get(b"ibv_create_qp\0").map(|sym| *sym)?;
         let ibv_modify_qp = __library.get(b"ibv_modify_qp\0").map(|sym| *sym)?;
         let ibv_destroy_qp = __library.get(b"ibv_destroy_qp\0").map(|sym| *sym)?;
@@ -1009,6 +1056,8 @@ impl Ibverbs {
             ibv_destroy_cq,
             ibv_get_cq_event,
             ibv_ack_cq_events,
+            ibv_create_srq,
+            ibv_destroy_srq,
             ibv_create_qp,
             ibv_modify_qp,
             ibv_destroy_qp,
@@ -1119,6 +1168,16 @@ impl Ibverbs {
     }
     pub unsafe fn ibv_ack_cq_events(&self, cq: *mut ibv_cq, nevents: libc::c_uint) {
         (self.ibv_ack_cq_events)(cq, nevents)
+    }
+    pub unsafe fn ibv_create_srq(
+        &self,
+        pd: *mut ibv_pd,
+        srq_init_attr: *mut ibv_srq_init_attr,
+    ) -> *mut ibv_srq {
+        (self.ibv_create_srq)(pd, srq_init_attr)
+    }
+    pub unsafe fn ibv_destroy_srq(&self, srq: *mut ibv_srq) -> libc::c_int {
+        (self.ibv_destroy_srq)(srq)
     }
     pub unsafe fn ibv_create_qp(
         &self,

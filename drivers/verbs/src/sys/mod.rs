@@ -1,7 +1,9 @@
-//! libibverbs itself: its bindings, its loading, and ownership of its objects.
+//! The C libraries: the bindings of libibverbs, its loading and the ownership of its objects, and
+//! the calls to libc that have no safe wrapper.
 
 mod bindings;
 mod fork;
+pub(crate) mod ifaddrs;
 
 pub use bindings::*;
 
@@ -12,6 +14,7 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::{fmt, io, mem};
+use tidewire_core::driver::Cause;
 
 const LIBRARY: &str = "libibverbs.so.1";
 
@@ -77,6 +80,32 @@ pub fn check(status: c_int) -> io::Result<()> {
         -1 => Err(io::Error::last_os_error()),
         number => Err(io::Error::from_raw_os_error(number.saturating_abs())),
     }
+}
+
+/// Why work that completed with this status failed.
+#[cold]
+pub fn cause_of(status: ibv_wc_status) -> Cause {
+    match status {
+        IBV_WC_LOC_LEN_ERR => Cause::LocalLength,
+        IBV_WC_LOC_QP_OP_ERR | IBV_WC_MW_BIND_ERR => Cause::LocalOperation,
+        IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => Cause::LocalAccess,
+        IBV_WC_WR_FLUSH_ERR => Cause::Stopped,
+        IBV_WC_BAD_RESP_ERR | IBV_WC_REM_ABORT_ERR => Cause::BadResponse,
+        IBV_WC_REM_INV_REQ_ERR => Cause::RemoteRequest,
+        IBV_WC_REM_ACCESS_ERR => Cause::RemoteAccess,
+        IBV_WC_REM_OP_ERR => Cause::RemoteOperation,
+        IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => Cause::RetriesExceeded,
+        IBV_WC_RNR_RETRY_EXC_ERR => Cause::ReceiverNotReady,
+        _ => Cause::Device,
+    }
+}
+
+/// The NUMA node on which the calling thread runs now.
+pub fn thread_numa_node() -> Option<u16> {
+    let (mut cpu, mut node) = (0_u32, 0_u32);
+    // SAFETY: it writes only the two numbers, and ignores its third argument.
+    let status = unsafe { libc::syscall(libc::SYS_getcpu, &raw mut cpu, &raw mut node, 0_usize) };
+    node.try_into().ok().filter(|_| status == 0)
 }
 
 /// An object of the library, destroyed on drop.

@@ -13,13 +13,15 @@ use crate::PortState;
 use std::path::{Path, PathBuf};
 
 const DEVICES: &str = "class/infiniband";
-const INTERFACES: &str = "class/net";
+pub const INTERFACES: &str = "class/net";
 /// In an interface's directory: `ADDRESS` or `ADDRESS/BITS` on each line.
 const ADDRESSES: &str = "tidewire_addresses";
 /// In a port's directory: why it could not be opened, or failed its probe.
 const PROBLEM: &str = "tidewire_problem";
 /// At the top: the NUMA node of the thread that took the snapshot.
 const THREAD_NODE: &str = "tidewire_numa_node";
+/// The line of a device's `uevent` that has its PCI address.
+const PCI_FIELD: &str = "PCI_SLOT_NAME=";
 
 /// Each state, with the kernel's number and name for it.
 const STATES: [(PortState, &str, &str); 5] = [
@@ -40,7 +42,7 @@ pub fn root() -> PathBuf {
     substitute().unwrap_or_else(|| "/sys".into())
 }
 
-/// Port 0 stands for a device whose ports are not known.
+/// The directory of a port. Port 0 stands for the device itself, whose ports are not known.
 fn port_directory(root: &Path, device: &str, port: u8) -> PathBuf {
     let device = root.join(DEVICES).join(device);
     if port == 0 { device } else { device.join(format!("ports/{port}")) }

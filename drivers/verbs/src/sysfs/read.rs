@@ -1,9 +1,11 @@
-//! Reading. Any file may be missing, and a copy may have been through a mail or an editor.
+//! Reading sysfs or a copy of it. Any file may be missing, and a copy may have been changed by a
+//! mail program or an editor.
 
 use super::*;
 use crate::interfaces::{Interface, Interfaces};
 use crate::port::{is_filled, mapped, mapping_bits};
-use crate::{Gid, GidKind, LinkLayer, Netdev, PortInfo, Snapshot};
+use crate::{Gid, GidKind, LinkLayer, Netdev, PciAddress, PortInfo};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv6Addr};
@@ -13,22 +15,16 @@ const FILE_BYTES_MAX: u64 = 64 << 10;
 /// The states in which the kernel clears `IFF_RUNNING`: all but `up` and `unknown`.
 const DOWN_STATES: [&str; 5] = ["down", "lowerlayerdown", "notpresent", "dormant", "testing"];
 
-pub fn read(directory: &Path) -> io::Result<Snapshot> {
+/// The top of the tree in a copy. People pack it with or without the directory `sys`.
+pub fn root_of_copy(directory: &Path) -> io::Result<PathBuf> {
     fs::read_dir(directory)?;
-    // People pack the tree with or without its top.
     let packed = directory.join("sys");
-    let root = if packed.join("class").is_dir() { &packed } else { directory };
-    let (names, interfaces) = (device_names(root), read_interfaces(root));
-    let ports = names.iter().flat_map(|name| read_device(root, name, interfaces.as_ref()));
-    let gap = if names.is_empty() {
-        Some(why_no_device(root))
-    } else {
-        interfaces.is_none().then(|| {
-            format!("the copy has no {INTERFACES}, so every interface that a GID names is taken to be in the namespace")
-        })
-    };
-    let numa_node = value(&root.join(THREAD_NODE));
-    Ok(Snapshot { ports: ports.collect(), numa_node, gaps: Vec::from_iter(gap) })
+    Ok(if packed.join("class").is_dir() { packed } else { directory.into() })
+}
+
+/// The NUMA node of the thread that made a copy.
+pub fn read_thread_node(root: &Path) -> Option<u16> {
+    value(&root.join(THREAD_NODE))
 }
 
 pub fn why_no_device(root: &Path) -> String {
@@ -51,7 +47,7 @@ pub fn device_names(root: &Path) -> Vec<String> {
     names
 }
 
-/// `None` if there is no directory of them.
+/// The network interfaces, or `None` if there is no directory of them.
 pub fn read_interfaces(root: &Path) -> Option<Interfaces> {
     let all = Some(root.join(INTERFACES)).filter(|all| all.is_dir())?;
     let describe = |name: String| {
@@ -74,7 +70,8 @@ fn held_address(text: &str) -> Option<(Ipv6Addr, Option<u8>)> {
     Some((mapped(address), bits.filter(|&bits| bits <= 128)))
 }
 
-/// At least one port. Without `interfaces`, those that GIDs name are taken on trust.
+/// The ports of a device, of which it returns at least one. Without `interfaces`, the interfaces
+/// that GIDs name are assumed to be in the namespace.
 pub fn read_device(root: &Path, device: &str, interfaces: Option<&Interfaces>) -> Vec<PortInfo> {
     let directory = port_directory(root, device, 0);
     let numbers = numbered(&directory.join("ports")).filter(|&port| port > 0);
@@ -98,10 +95,29 @@ pub fn read_placement(root: &Path, device: &str, port: u8) -> PortInfo {
         device: device.into(),
         port,
         is_iwarp: word(&directory.join("node_type")).is_some_and(|kind| kind.ends_with("rnic")),
+        pci_function: read_pci_function(&directory.join("device")),
         numa_node: value(&directory.join("device/numa_node")),
         rate_mbit: gbit.map_or(0, |gbit| (gbit * 1000.0).round() as u32),
         ..PortInfo::default()
     }
+}
+
+/// The device's PCI address. A copy may have kept the link to the function's directory, or only its
+/// files.
+fn read_pci_function(link: &Path) -> Option<PciAddress> {
+    let linked = || fs::read_link(link).ok()?.file_name()?.to_str()?.parse().ok();
+    linked().or_else(|| field(&link.join("uevent"), PCI_FIELD)?.parse().ok())
+}
+
+/// The traffic class that the administrator has given all of a port's packets. Only NVIDIA's own driver has the file.
+pub fn read_traffic_class(root: &Path, device: &str, port: u8) -> Option<u8> {
+    let file = port_directory(root, device, 0).join(format!("tc/{port}/traffic_class"));
+    field(&file, "Global tclass=")?.parse().ok()
+}
+
+/// The rest of the first line that begins with `name`.
+fn field(path: &Path, name: &str) -> Option<String> {
+    text(path)?.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
 }
 
 fn read_port(root: &Path, device: &str, port: u8, interfaces: Option<&Interfaces>) -> PortInfo {
@@ -163,6 +179,19 @@ fn read_state(directory: &Path) -> PortState {
     })
 }
 
+/// What the files in a port's `counters` and `hw_counters` say now, by name. Each device has its own set, and counts
+/// the traffic of all processes. Linux gives the same `hw_counters` again for 10 ms after it has read them.
+pub fn port_counters(device: &str, port: u8) -> BTreeMap<String, u64> {
+    let port = port_directory(&root(), device, port);
+    let mut counters = BTreeMap::new();
+    for folder in ["counters", "hw_counters"].map(|name| port.join(name)) {
+        // `lifespan` is the setting of that time.
+        let names = entries(&folder).into_iter().filter(|name| name != "lifespan");
+        counters.extend(names.filter_map(|name| value(&folder.join(&name)).map(|it| (name, it))));
+    }
+    counters
+}
+
 /// The slots of a port's partition table that are in use, with their keys.
 pub fn read_partition_keys(root: &Path, device: &str, port: u8) -> Vec<(u16, u16)> {
     let table = port_directory(root, device, port).join("pkeys");
@@ -189,7 +218,8 @@ fn text(path: &Path) -> Option<String> {
     // Opening a pipe would wait for ever.
     let file = path.is_file().then(|| File::open(path))?.ok()?;
     file.take(FILE_BYTES_MAX).read_to_end(&mut bytes).ok()?;
-    // The kernel writes ASCII. Without its zeros and its mark, UTF-16 is that again.
+    // The kernel writes ASCII. A file that was saved as UTF-16 is ASCII again without its zeros and
+    // its byte-order mark.
     bytes.retain(|&byte| byte != 0);
     let text = String::from_utf8_lossy(&bytes);
     let is_noise = |next: char| next.is_whitespace() || "\u{feff}\u{fffd}\u{1a}".contains(next);

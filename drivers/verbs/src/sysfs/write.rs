@@ -2,12 +2,12 @@
 
 use super::*;
 use crate::port::mapping_bits;
-use crate::{GidKind, LinkLayer, Netdev, PortInfo, Snapshot};
+use crate::{GidKind, LinkLayer, Netdev, PortInfo};
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 
-pub fn write(snapshot: &Snapshot, root: &Path) -> io::Result<()> {
+pub fn write(ports: &[PortInfo], numa_node: Option<u16>, root: &Path) -> io::Result<()> {
     fs::create_dir_all(root)?;
     // What an earlier copy has and this one lacks would be read as part of it.
     fs::create_dir(root.join("class")).map_err(|error| match error.kind() {
@@ -17,10 +17,10 @@ pub fn write(snapshot: &Snapshot, root: &Path) -> io::Result<()> {
         _ => error,
     })?;
     [DEVICES, INTERFACES].iter().try_for_each(|class| fs::create_dir(root.join(class)))?;
-    if let Some(node) = snapshot.numa_node {
+    if let Some(node) = numa_node {
         put(&root.join(THREAD_NODE), node)?;
     }
-    snapshot.ports.iter().try_for_each(|port| write_port(root, port))
+    ports.iter().try_for_each(|port| write_port(root, port))
 }
 
 fn write_port(root: &Path, port: &PortInfo) -> io::Result<()> {
@@ -28,6 +28,9 @@ fn write_port(root: &Path, port: &PortInfo) -> io::Result<()> {
         [0, port.port].map(|number| port_directory(root, &port.device, number));
     put(&device.join("node_type"), if port.is_iwarp { "4: RNIC" } else { "1: CA" })?;
     put(&device.join("device/numa_node"), port.numa_node.map_or(-1, i32::from))?;
+    if let Some(function) = port.pci_function {
+        put(&device.join("device/uevent"), format_args!("{PCI_FIELD}{function}"))?;
+    }
     if let Some(problem) = &port.problem {
         put(&directory.join(PROBLEM), problem)?;
     }

@@ -4,18 +4,20 @@ use crate::settings::{SIZE_BYTES_MAX, show_size};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use tidewire::{Driver, Limits};
+use tidewire::Driver;
 
 pub const DEPTH_MAX: u64 = 1024;
 /// The most blocks in all the batches that are under way.
-pub const BLOCKS_MAX: u64 = Limits::DEFAULT.tasks as u64;
+pub const BLOCKS_MAX: u64 = 1 << 15;
 /// Each byte of a ping-pong's last [ball](Case::ball_bytes).
 pub const LAST_BALL: u8 = u8::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Op {
+    #[value(alias = "write")]
     Put,
+    #[value(alias = "read")]
     Get,
     Fadd,
     Cswap,
@@ -32,7 +34,9 @@ impl Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
+    #[value(alias = "lat")]
     Latency,
+    #[value(alias = "bw")]
     Rate,
 }
 
@@ -68,6 +72,9 @@ pub struct Case {
     /// How many operations or batches are under way.
     pub depth: u64,
     pub bidirectional: bool,
+    /// How many operations or batches are due each second, if the load is paced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paced_per_s: Option<f64>,
 }
 
 impl Case {
@@ -93,6 +100,12 @@ impl Case {
             !self.bidirectional || self.mode == Mode::Rate,
             "--bidirectional measures rates, so leave out --mode latency"
         );
+        if let Some(rate) = self.paced_per_s {
+            ensure!(
+                (0.1..=1e10).contains(&rate),
+                "--rate must come to between 0.1 and 1e10 operations a second, and is {rate:.1e} for {self}"
+            );
+        }
         Ok(())
     }
 
@@ -107,6 +120,20 @@ impl Case {
 
     pub fn is_ping_pong(self) -> bool {
         (self.op, self.mode, self.batch) == (Op::Put, Mode::Latency, None)
+            && self.paced_per_s.is_none()
+    }
+
+    /// A region's atomics all go through its owner's first rail.
+    pub const fn takes_any_rail(self) -> bool {
+        !self.op.is_atomic()
+    }
+
+    pub fn is_get(self) -> bool {
+        self.op == Op::Get
+    }
+
+    pub fn has_latency(self) -> bool {
+        self.mode == Mode::Latency || self.paced_per_s.is_some()
     }
 
     /// Whether it moves enough bytes for their rate to matter.

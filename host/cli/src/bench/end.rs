@@ -4,9 +4,10 @@
 //! when it ends.
 
 use super::case::Side;
-use super::layout::{Layout, Phase};
+use super::counters::Reading;
+use super::layout::{CasePhase, Layout};
 use super::measure::{Goal, Run, Tally, counting_allocations};
-use crate::ends::Link;
+use crate::ends::{Link, Port};
 use anyhow::{Context, Result, bail, ensure};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use std::time::Duration;
 use tidewire::{Region, RemoteId, Task};
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+pub enum BenchRequest {
     /// Answered with the server's descriptor, or with none if it can allocate only fewer slots.
     Begin {
         layout: Layout,
@@ -27,6 +28,17 @@ enum Request {
         goal: Goal,
     },
     End,
+    /// Answered with the server's ports, and whether its memory is on a GPU.
+    Ports,
+    /// Answered with a [`Reading`] of its counters.
+    Reading,
+    /// Answered with nothing, and so is that answer. The server then serves another of the client's
+    /// workers, which asks for the [`guest_service`] with this ticket.
+    Guest(usize),
+}
+
+pub fn guest_service(ticket: usize) -> String {
+    format!("bench guest {ticket}")
 }
 
 /// What has been done in one or more rounds.
@@ -40,6 +52,9 @@ pub struct Round {
     pub effective: u64,
     pub elapsed: Duration,
     pub allocations: u64,
+    /// The client's, as in its endpoint's counters.
+    pub retries: u64,
+    pub failovers: u64,
     pub is_wrong: bool,
 }
 
@@ -50,6 +65,8 @@ impl Round {
         self.count_back = self.count_back.saturating_add(next.count_back);
         self.elapsed = self.elapsed.saturating_add(next.elapsed);
         self.allocations = self.allocations.saturating_add(next.allocations);
+        self.retries += next.retries;
+        self.failovers += next.failovers;
         self.is_wrong |= next.is_wrong;
     }
 }
@@ -70,7 +87,7 @@ impl End {
         loop {
             if let Some(local) = allocate(link, layout, Side::Client)? {
                 let descriptor = local.descriptor().to_string();
-                match link.ask::<Option<String>>(&Request::Begin { layout, descriptor })? {
+                match link.ask::<Option<String>>(&BenchRequest::Begin { layout, descriptor })? {
                     Some(theirs) => return Self::new(link, layout, Side::Client, local, &theirs),
                     None => link.worker.deregister(&local)?,
                 }
@@ -86,13 +103,17 @@ impl End {
         latencies: &mut Histogram<u64>,
     ) -> Result<Round> {
         self.layout.refill(self.side, &self.local, seed)?;
-        link.ask::<()>(&Request::Round { seed, goal })?;
+        let before = link.worker.endpoint_counters(link.endpoint)?.traffic;
+        link.ask::<()>(&BenchRequest::Round { seed, goal })?;
         let mut run = self.run(link, goal);
         let (tally, allocations) = counting_allocations(|| run.lead(latencies));
         let tally = tally?;
         link.flush()?;
         let (theirs, word): (Round, u64) = link.ask(&tally.effective)?;
+        let after = link.worker.endpoint_counters(link.endpoint)?.traffic;
         Ok(Round {
+            retries: after.retries.saturating_sub(before.retries),
+            failovers: after.failovers.saturating_sub(before.failovers),
             count: tally.count,
             count_back: theirs.count_back,
             effective: tally.effective,
@@ -103,7 +124,7 @@ impl End {
     }
 
     pub fn finish(self, link: &mut Link) -> Result<()> {
-        link.send(&Request::End)?;
+        link.send(&BenchRequest::End)?;
         self.release(link)
     }
 }
@@ -111,20 +132,34 @@ impl End {
 /// Offers memory to a client, and checks what arrives in it.
 pub fn serve(link: &mut Link) -> Result<()> {
     while let Some(request) = link.request()? {
-        let Some(end) = End::join(link, request)? else { continue };
-        while let Some(Request::Round { seed, goal }) = link.request()? {
-            end.layout.refill(end.side, &end.local, seed)?;
-            end.follow(link, seed, goal)?;
+        match request {
+            BenchRequest::Ports => {
+                link.send(&(Port::all(&link.setup.builder)?, link.setup.gpu.is_some()))?
+            }
+            BenchRequest::Reading => link.send(&Reading::take(link)?)?,
+            BenchRequest::Guest(ticket) => {
+                link.ask::<()>(&())?;
+                link.serve_guest(&guest_service(ticket), serve)?;
+            }
+            request => serve_phase(link, request)?,
         }
-        end.release(link)?;
     }
     Ok(())
 }
 
+fn serve_phase(link: &mut Link, request: BenchRequest) -> Result<()> {
+    let Some(end) = End::join(link, request)? else { return Ok(()) };
+    while let Some(BenchRequest::Round { seed, goal }) = link.request()? {
+        end.layout.refill(end.side, &end.local, seed)?;
+        end.follow(link, seed, goal)?;
+    }
+    end.release(link)
+}
+
 /// The server's side, and what the two have in common.
 impl End {
-    fn join(link: &mut Link, request: Request) -> Result<Option<Self>> {
-        let Request::Begin { layout, descriptor } = request else {
+    fn join(link: &mut Link, request: BenchRequest) -> Result<Option<Self>> {
+        let BenchRequest::Begin { layout, descriptor } = request else {
             bail!("the client spoke out of turn")
         };
         layout.check()?;
@@ -136,7 +171,8 @@ impl End {
 
     fn follow(&self, link: &mut Link, seed: u64, goal: Goal) -> Result<()> {
         ensure!(
-            self.layout.phase == Phase::Timed || (1..=self.layout.slots()).contains(&goal.count),
+            self.layout.phase == CasePhase::Timed
+                || (1..=self.layout.slots()).contains(&goal.count),
             "the client asks for a round that does not fit its slots"
         );
         let mut run = self.run(link, goal);
@@ -195,7 +231,7 @@ impl End {
 /// A side's region, or none if that fails and fewer slots may do.
 fn allocate(link: &mut Link, layout: Layout, side: Side) -> Result<Option<Region>> {
     let options = link.region_options();
-    match link.worker.allocate(layout.region_bytes(side) as usize, options) {
+    match link.allocate(layout.region_bytes(side) as usize, options) {
         Err(_) if layout.halved().is_some() => Ok(None),
         region => Ok(Some(region?)),
     }
@@ -204,7 +240,7 @@ fn allocate(link: &mut Link, layout: Layout, side: Side) -> Result<Option<Region
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::{Case, Mode, Op};
+    use crate::bench::case::{Case, Mode, Op};
     use tidewire::Driver;
 
     const GET: Case = Case {
@@ -214,15 +250,16 @@ mod tests {
         batch: None,
         depth: 2,
         bidirectional: false,
+        paced_per_s: None,
     };
 
     /// Whether a timed round is found wrong, when the server flips these bits in its outbox or its word.
     fn is_wrong(case: Case, flipped: u8) -> bool {
-        let layout = Layout { case, phase: Phase::Timed };
+        let layout = Layout { case, phase: CasePhase::Timed };
         let mut link = Link::served_by(Driver::Shm, move |mut link| {
             let request = link.receive().unwrap();
             let end = End::join(&mut link, request).unwrap().unwrap();
-            let Ok(Request::Round { seed, goal }) = link.receive() else { panic!("no round") };
+            let Ok(BenchRequest::Round { seed, goal }) = link.receive() else { panic!("no round") };
             layout.refill(Side::Server, &end.local, seed).unwrap();
             let at = layout.region_bytes(Side::Server) - 5;
             let byte = end.local.to_vec().unwrap()[at as usize];
@@ -251,7 +288,7 @@ mod tests {
     fn slots_are_halved_until_the_server_has_memory_for_them() {
         let mut link = Link::served_by(Driver::Shm, |mut link| {
             for _ in 0..3 {
-                link.receive::<Request>().and_then(|_| link.send(&None::<String>)).unwrap();
+                link.receive::<BenchRequest>().and_then(|_| link.send(&None::<String>)).unwrap();
             }
             _ = serve(&mut link);
         });
@@ -265,7 +302,7 @@ mod tests {
     fn ping_pong(driver: Driver, size: u64) -> (End, Link) {
         let mut link = Link::served_by(driver, |mut link| _ = serve(&mut link));
         let case = Case { op: Op::Put, mode: Mode::Latency, size, depth: 1, ..GET };
-        (End::begin(&mut link, Layout { case, phase: Phase::Timed }).unwrap(), link)
+        (End::begin(&mut link, Layout { case, phase: CasePhase::Timed }).unwrap(), link)
     }
 
     #[test]

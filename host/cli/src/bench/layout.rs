@@ -19,7 +19,7 @@ const INBOX_BYTES_WANTED: u64 = 8 << 20;
 const INBOX_BYTES_MAX: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum CasePhase {
     /// Each operation or batch of a round has one of the inbox's slots to itself.
     Checked { slots: u64 },
     /// All go to one slot, which shows only the last.
@@ -29,7 +29,7 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Layout {
     pub case: Case,
-    pub phase: Phase,
+    pub phase: CasePhase,
 }
 
 impl Layout {
@@ -37,13 +37,13 @@ impl Layout {
     pub fn checked(case: Case, count: u64) -> Self {
         let wanted = (INBOX_BYTES_WANTED / case.span()).min(SLOTS_WANTED).max(case.depth);
         let most = (INBOX_BYTES_MAX / case.span()).min(BLOCKS_MAX / case.blocks()).min(count);
-        Self { case, phase: Phase::Checked { slots: wanted.min(most).max(1) } }
+        Self { case, phase: CasePhase::Checked { slots: wanted.min(most).max(1) } }
     }
 
     /// The same with half of the slots, if it has several.
     pub fn halved(self) -> Option<Self> {
         let slots = self.slots() / 2;
-        (slots > 0).then_some(Self { phase: Phase::Checked { slots }, ..self })
+        (slots > 0).then_some(Self { phase: CasePhase::Checked { slots }, ..self })
     }
 
     /// Refuses a client's layout that is past a limit.
@@ -56,8 +56,8 @@ impl Layout {
 
     pub const fn slots(self) -> u64 {
         match self.phase {
-            Phase::Checked { slots } => slots,
-            Phase::Timed => 1,
+            CasePhase::Checked { slots } => slots,
+            CasePhase::Timed => 1,
         }
     }
 
@@ -103,7 +103,7 @@ impl Layout {
             return Ok(true);
         }
         let (mut sent, size) = (self.pattern(side.other(), seed), self.case.size as usize);
-        if self.phase == Phase::Timed {
+        if self.phase == CasePhase::Timed {
             sent[size - self.case.ball_bytes(driver) as usize..size].fill(LAST_BALL);
         }
         let mut arrived = vec![0; size];
@@ -158,7 +158,7 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::Mode;
+    use crate::bench::case::Mode;
 
     const PUT: Case = Case {
         op: Op::Put,
@@ -167,6 +167,7 @@ mod tests {
         batch: None,
         depth: 3,
         bidirectional: false,
+        paced_per_s: None,
     };
 
     #[test]
@@ -190,7 +191,8 @@ mod tests {
     #[test]
     fn a_client_cannot_ask_for_more_slots_or_none() {
         for slots in [0, 257, u64::MAX] {
-            let error = Layout { case: PUT, phase: Phase::Checked { slots } }.check().unwrap_err();
+            let error =
+                Layout { case: PUT, phase: CasePhase::Checked { slots } }.check().unwrap_err();
             assert!(error.to_string().contains("1 to 256 slots"), "{error}");
         }
     }

@@ -3,7 +3,7 @@
 use super::case::{Case, DEPTH_MAX, LAST_BALL, Mode, Op};
 #[cfg(test)]
 use super::damage::path;
-use super::layout::Phase;
+use super::layout::CasePhase;
 use crate::ends::{Link, PATIENCE};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,8 @@ use tidewire::{
 const BURSTS: u64 = 3;
 /// A ball of this length, the usual one, is written and read as one word.
 const WORD_BYTES: usize = 8;
+/// A paced load with nothing under way sleeps until so long before its next operation is due.
+const WAKE_UP_S: f64 = 0.005;
 /// A loop that waits yields the CPU after this many looks.
 const SPINS_MAX: u32 = 256;
 
@@ -25,15 +27,17 @@ const SPINS_MAX: u32 = 256;
 pub struct Goal {
     pub count: u64,
     pub time: Duration,
+    /// When a paced round's first operation is due, from the round's start. It is negative if the load is behind.
+    pub first_due_s: f64,
 }
 
 impl Goal {
     pub const fn count(count: u64) -> Self {
-        Self { count, time: Duration::MAX }
+        Self { count, time: Duration::MAX, first_due_s: 0.0 }
     }
 
     pub const fn time(time: Duration) -> Self {
-        Self { count: u64::MAX, time }
+        Self { count: u64::MAX, time, first_due_s: 0.0 }
     }
 }
 
@@ -41,7 +45,7 @@ impl Goal {
 pub struct Run<'a> {
     pub link: &'a mut Link,
     pub case: Case,
-    pub phase: Phase,
+    pub phase: CasePhase,
     pub local: &'a Region,
     pub remote: RemoteId,
     /// One for each block of each slot.
@@ -81,7 +85,7 @@ impl Tally {
 
 /// Work that has an end of its own.
 #[derive(Clone, Copy)]
-enum Pending {
+enum Submitted {
     Request(RequestId),
     Batch(BatchId),
 }
@@ -89,6 +93,9 @@ enum Pending {
 impl<'a> Run<'a> {
     /// The client's side. Latencies are recorded in nanoseconds, for a ping-pong as round trips.
     pub fn lead(&mut self, latencies: &mut Histogram<u64>) -> Result<Tally> {
+        if let (Some(rate), CasePhase::Timed) = (self.case.paced_per_s, self.phase) {
+            return self.paced(rate, latencies);
+        }
         match self.case.mode {
             _ if self.is_checked_ping_pong() => self.send_each(),
             Mode::Latency => self.one_by_one(latencies),
@@ -115,7 +122,7 @@ impl<'a> Run<'a> {
     }
 
     fn is_checked_ping_pong(&self) -> bool {
-        self.case.is_ping_pong() && self.phase != Phase::Timed
+        self.case.is_ping_pong() && self.phase != CasePhase::Timed
     }
 
     fn is_over(&self, count: u64, elapsed: impl FnOnce() -> Duration) -> bool {
@@ -126,8 +133,8 @@ impl<'a> Run<'a> {
     fn tasks(&self, number: u64) -> &'a [Task<'static>] {
         let blocks = self.case.blocks() as usize;
         match self.phase {
-            Phase::Checked { .. } => &self.tasks[number as usize * blocks..][..blocks],
-            Phase::Timed => self.tasks,
+            CasePhase::Checked { .. } => &self.tasks[number as usize * blocks..][..blocks],
+            CasePhase::Timed => self.tasks,
         }
     }
 
@@ -168,11 +175,11 @@ impl<'a> Run<'a> {
         let started = Instant::now();
         let tally = match self.phase {
             _ if self.case.batch.is_some() || self.case.op.is_atomic() => self.in_a_window(started),
-            Phase::Checked { .. } => {
+            CasePhase::Checked { .. } => {
                 let tasks = self.tasks;
                 self.in_bursts(started, |number| transfer(tasks[number as usize]))
             }
-            Phase::Timed => {
+            CasePhase::Timed => {
                 let transfer = transfer(self.tasks[0]);
                 self.in_bursts(started, move |_| transfer)
             }
@@ -202,7 +209,7 @@ impl<'a> Run<'a> {
             path(self.link).burst(&flow)?.submit_all_silent(list).map_err(|short| short.refusal)?;
             count += length;
             flushes[slot as usize] =
-                Some(Pending::Request(self.link.worker.flush(self.link.endpoint)?));
+                Some(Submitted::Request(self.link.worker.flush(self.link.endpoint)?));
         }
         flushes.into_iter().flatten().try_for_each(|flush| self.finish(flush).map(drop))?;
         Ok(Tally { count, ..Tally::default() })
@@ -228,6 +235,43 @@ impl<'a> Run<'a> {
         Ok(tally)
     }
 
+    /// Starts each operation when it is due, or once the depth has room for it. Its latency counts from when it was
+    /// due, so one stall shows in all the operations that it has held up.
+    fn paced(&mut self, per_s: f64, latencies: &mut Histogram<u64>) -> Result<Tally> {
+        let (mut tally, mut window) = (Tally::default(), [None; DEPTH_MAX as usize]);
+        let (depth, first_due_s) = (self.case.depth, self.goal.first_due_s);
+        let (mut submitted, mut last_start, started) = (0, Duration::ZERO, Instant::now());
+        let late_s =
+            |number: u64| started.elapsed().as_secs_f64() - first_due_s - number as f64 / per_s;
+        loop {
+            let slot = (tally.count % depth) as usize;
+            let (oldest, is_over) = (window[slot], self.is_over(submitted, || last_start));
+            if is_over && oldest.is_none() {
+                return Ok(Tally { elapsed: started.elapsed(), ..tally });
+            }
+            let has_room = !is_over && submitted - tally.count < depth;
+            if let Ok(wait) = Duration::try_from_secs_f64(-late_s(submitted) - WAKE_UP_S)
+                && oldest.is_none()
+            {
+                self.link.worker.sleep(wait);
+                continue;
+            }
+            let look = |run: &mut Self| {
+                let ended = oldest.map(|pending| run.poll(pending)).transpose()?.flatten();
+                Ok((ended.is_some() || has_room && late_s(submitted) >= 0.0).then_some(ended))
+            };
+            if let Some(value) = self.spin(look, true)? {
+                latencies.saturating_record((late_s(tally.count) * 1e9) as u64);
+                window[slot] = None;
+                tally.note(self.case.op, value);
+            } else {
+                window[(submitted % depth) as usize] = Some(self.start(submitted)?);
+                (submitted, last_start) = (submitted + 1, started.elapsed());
+                self.link.worker.progress();
+            }
+        }
+    }
+
     /// Sends a ping-pong's messages without waiting for answers, which damage could hold up.
     fn send_each(&mut self) -> Result<Tally> {
         (0..self.goal.count).try_for_each(|number| self.send(number))?;
@@ -250,9 +294,9 @@ impl<'a> Run<'a> {
         let put = Operation::Put(ball, self.remote.at(to.offset + body_bytes));
         let put = path(self.link).submit(put)?;
         if let Some(body) = body {
-            self.finish(Pending::Request(body))?;
+            self.finish(Submitted::Request(body))?;
         }
-        self.finish(Pending::Request(put)).map(drop)
+        self.finish(Submitted::Request(put)).map(drop)
     }
 
     /// Sends the timed message with this value in each byte of its ball, which ends the region.
@@ -292,25 +336,32 @@ impl<'a> Run<'a> {
         Ok((ball[1..] == ball[..ball.len() - 1]).then_some(last[0]))
     }
 
-    fn start(&mut self, number: u64) -> Result<Pending> {
+    fn start(&mut self, number: u64) -> Result<Submitted> {
         if self.case.batch.is_none() {
             let operation = self.operation(number);
-            return path(self.link).submit(operation).map(Pending::Request);
+            return path(self.link).submit(operation).map(Submitted::Request);
         }
         let (endpoint, tasks) = (self.link.endpoint, self.tasks(number));
         let options = BatchOptions::new().merging(false);
-        path(self.link).submit_batch(endpoint, tasks, &options).map(Pending::Batch)
+        path(self.link).submit_batch(endpoint, tasks, &options).map(Submitted::Batch)
     }
 
-    fn finish(&mut self, pending: Pending) -> Result<u64> {
+    fn finish(&mut self, pending: Submitted) -> Result<u64> {
+        self.spin(|run| run.poll(pending), true)
+    }
+
+    /// Takes the end of some work, if it has ended: an atomic's old value, and otherwise 0.
+    #[inline]
+    fn poll(&mut self, pending: Submitted) -> Result<Option<u64>> {
+        let worker = &mut self.link.worker;
         match pending {
-            Pending::Request(request) => {
-                Ok(self.spin(|run| run.link.worker.completion_of(request), true)?.result?)
+            Submitted::Request(request) => {
+                Ok(worker.completion_of(request)?.map(|it| it.result).transpose()?)
             }
-            Pending::Batch(batch) => {
-                self.spin(|run| Ok(run.link.worker.batch_status(batch)?.result), true)??;
-                self.link.worker.free_batch(batch).map(|()| 0)
-            }
+            Submitted::Batch(batch) => match worker.batch_status(batch)?.result.transpose()? {
+                Some(_) => worker.free_batch(batch).map(|()| Some(0)),
+                None => Ok(None),
+            },
         }
     }
 

@@ -1,8 +1,9 @@
 //! Latency percentiles and bandwidth by size, as SVG.
 
-use super::case::{Op, name};
-use super::report::{Latency, Row, shape};
-use crate::ends::Path;
+use super::case::{Mode, Op, name};
+use super::report::shape;
+use super::row::{Latency, Row};
+use crate::ends::FirstRail;
 use crate::printable;
 use crate::settings::show_size;
 use anyhow::Result;
@@ -45,7 +46,7 @@ impl Series {
 }
 
 /// A panel for each kind of figure that the rows have.
-pub fn svg(path: &Path, rows: &[Row]) -> Result<String> {
+pub fn svg(path: &FirstRail, rows: &[Row]) -> Result<String> {
     let latency = |op: Op, (label, pick, width, opacity): Percentile| {
         let micros = |row: &Row| Some((pick(row.latency?).max(1) as f64 / 1e3).log10());
         let series = Series::new(rows, op, format!("{} {label}", name(op)), micros);
@@ -53,7 +54,7 @@ pub fn svg(path: &Path, rows: &[Row]) -> Result<String> {
     };
     let bandwidth = |op| {
         Series::new(rows, op, name(op), |row| {
-            (row.is_timed() && row.latency.is_none()).then_some(row.gbit_per_s)
+            (row.is_timed() && row.case.mode == Mode::Rate).then_some(row.gbit_per_s)
         })
     };
     let latencies = Op::ALL.into_iter().flat_map(|op| PERCENTILES.map(|each| latency(op, each)));
@@ -147,35 +148,23 @@ impl Ranged for Axis {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::case::{Case, Mode};
-    use crate::bench::report::Checked;
+    use crate::bench::case::Case;
+    use crate::bench::row::Checked;
 
     #[test]
     fn a_devices_name_stays_text() {
-        let mut path = Path::default();
+        let mut path = FirstRail::default();
         path.device = Some("<script>&\u{1}:1".into());
-        let row = Row {
-            case: Case {
-                op: Op::Put,
-                mode: Mode::Rate,
-                size: 1,
-                batch: None,
-                depth: 1,
-                bidirectional: false,
-            },
-            iters: 1,
-            seconds: 1.0,
-            ops_per_s: 1.0,
-            bytes_per_s: 1.0,
-            gbit_per_s: 8e-9,
-            latency: None,
-            retries: 0,
-            failovers: 0,
-            meets_threshold: None,
-            checked: Checked { iters: 1, depth: 1 },
-            allocations: 0,
-            verified: true,
+        let case = Case {
+            op: Op::Put,
+            mode: Mode::Rate,
+            size: 1,
+            batch: None,
+            depth: 1,
+            bidirectional: false,
+            paced_per_s: None,
         };
+        let row = Row { iters: 1, gbit_per_s: 8e-9, ..Row::untimed(case, Checked::default()) };
         let text = svg(&path, &[row]).unwrap();
         assert!(
             text.contains("on &lt;script&gt;&amp;\u{fffd}:1") && !text.contains("<script"),

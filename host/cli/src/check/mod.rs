@@ -7,11 +7,11 @@ mod stopping;
 mod tests;
 mod trial;
 
-use crate::ends::{Ends, Link, Path, Service};
+use crate::ends::{Ends, FirstRail, Link, Service};
 use crate::printable;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
-use server::Kind;
+use server::RegionKind;
 use std::io::{self, Write};
 use trial::{Trial, Violation};
 
@@ -25,17 +25,17 @@ pub struct Arguments {
 }
 
 /// A name, the kind of region that it takes, and what it does.
-struct Check(&'static str, Kind, fn(&mut Trial) -> Result<String>);
+struct Check(&'static str, RegionKind, fn(&mut Trial) -> Result<String>);
 
 const CHECKS: [Check; 8] = [
-    Check("integrity", Kind::Direct, moving::integrity),
-    Check("atomics", Kind::Direct, moving::atomics),
-    Check("fence-order", Kind::Direct, moving::fence_order),
-    Check("rendezvous", Kind::Unpinned, moving::rendezvous),
-    Check("cancellation", Kind::Direct, stopping::cancellation),
-    Check("notifications", Kind::Direct, moving::notifications),
-    Check("block-list", Kind::Direct, moving::block_list),
-    Check("revocation", Kind::Revocable, stopping::revocation),
+    Check("integrity", RegionKind::Direct, moving::integrity),
+    Check("atomics", RegionKind::Direct, moving::atomics),
+    Check("fence-order", RegionKind::Direct, moving::fence_order),
+    Check("rendezvous", RegionKind::Unpinned, moving::rendezvous),
+    Check("cancellation", RegionKind::Direct, stopping::cancellation),
+    Check("notifications", RegionKind::Direct, moving::notifications),
+    Check("block-list", RegionKind::Direct, moving::block_list),
+    Check("revocation", RegionKind::Revocable, stopping::revocation),
 ];
 
 impl Check {
@@ -49,7 +49,7 @@ impl Check {
 struct Row<'a> {
     check: &'a str,
     #[serde(flatten)]
-    path: &'a Path,
+    path: &'a FirstRail,
     ok: bool,
     retries: u64,
     detail: &'a str,
@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     arguments.ends.run(service, |link, path| lead(link, path, arguments.json))
 }
 
-fn lead(link: &mut Link, path: &Path, is_json: bool) -> Result<()> {
+fn lead(link: &mut Link, path: &FirstRail, is_json: bool) -> Result<()> {
     // A run whose reader has gone has not passed, so this is no ordinary broken pipe.
     let unprinted = |error| anyhow!("cannot print the results: {error}");
     path.announce(is_json).map_err(unprinted)?;

@@ -1,13 +1,15 @@
 //! The checks that bytes arrive, whole and in order. Each returns what it has done.
 
-use super::server::{FLAG, LENGTH, NOTES, Request};
+use super::server::{CheckRequest, FLAG, LENGTH, NOTES};
 use super::trial::{Trial, require};
 use crate::ends::{Link, PATIENCE};
 use crate::pattern::{pattern, shuffled};
 use anyhow::Result;
 use std::ops::Range;
-use tidewire::{BatchOptions, BlockList, Blocks, NOTIFICATION_BYTES_MAX, Operation, Rights, Task};
+use tidewire::{BatchOptions, BlockList, Blocks, Operation, Rights, Task};
 
+/// The longest notification that every peer takes, firmware included.
+const NOTIFICATION_BYTES_MAX: usize = 1024;
 /// Lengths around the limits of inline data, packets, bounce buffers and slices.
 const LENGTHS: [u64; 18] =
     [0, 1, 3, 8, 31, 32, 33, 64, 65, 220, 257, 1023, 1025, 4096, 4097, 65_537, 262_144, 600_001];
@@ -72,7 +74,8 @@ pub fn atomics(trial: &mut Trial) -> Result<String> {
     let mut theirs = vec![0; LENGTH as usize];
     theirs[range(word.offset, 8)].copy_from_slice(&(!sum).to_ne_bytes());
     trial.expect_there(&theirs, "after atomics")?;
-    let doer = if trial.link.driver.is_rdma() { "device" } else { "CPU" };
+    let doer =
+        if trial.link.driver.is_rdma() && trial.local.is_pinned() { "device" } else { "CPU" };
     Ok(format!("{ADDS} fetch-adds at once and 3 compare-swaps, done by the {doer}"))
 }
 
@@ -83,7 +86,7 @@ pub fn fence_order(trial: &mut Trial) -> Result<String> {
         let mut sent = trial.fill_here(round)?;
         sent[range(FLAG, 8)].copy_from_slice(&round.to_le_bytes());
         trial.local.write(FLAG, &round.to_le_bytes())?;
-        trial.link.send(&Request::Watch(round))?;
+        trial.link.send(&CheckRequest::Watch(round))?;
         let worker = &mut trial.link.worker;
         worker.submit_silent(Operation::Put(trial.local.slice(0, FLAG), remote.at(0)))?;
         worker.fence(endpoint)?;
@@ -125,7 +128,7 @@ pub fn rendezvous(trial: &mut Trial) -> Result<String> {
 pub fn notifications(trial: &mut Trial) -> Result<String> {
     let note = |number| pattern(number, number * NOTIFICATION_BYTES_MAX as u64 / (NOTES - 1));
     let (sent, link) = (Vec::from_iter((0..NOTES).map(note)), &mut *trial.link);
-    link.send(&Request::Echo)?;
+    link.send(&CheckRequest::Echo)?;
     let requests: Result<Vec<_>, _> = sent.iter().map(|note| link.post(note, PATIENCE)).collect();
     requests?.into_iter().try_for_each(|request| link.worker.wait(request, PATIENCE).map(drop))?;
     let echoed: Result<Vec<_>> = sent.iter().map(|_| link.receive_bytes()).collect();
@@ -133,7 +136,7 @@ pub fn notifications(trial: &mut Trial) -> Result<String> {
     link.receive::<()>()?;
     require!(right == sent.len(), "notification {right} came back changed or out of order");
 
-    let (bytes, ask) = (trial.fill_here(1)?, Link::encode(&Request::Digest)?);
+    let (bytes, ask) = (trial.fill_here(1)?, Link::encode(&CheckRequest::Digest)?);
     let put = Task::Put(trial.local.all(), trial.remote.at(0));
     trial.transfer(put, BatchOptions::new().notification(&ask))?;
     trial.expect_digest(&bytes, "when a batch's notification arrived")?;

@@ -19,13 +19,13 @@ pub const NOTES: u64 = 40;
 pub const PASSWORD: &[u8] = b"guest";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum RegionKind {
     Direct,
     Unpinned,
     Revocable,
 }
 
-impl Kind {
+impl RegionKind {
     pub fn options(self, link: &Link) -> RegionOptions {
         match self {
             Self::Direct => link.region_options(),
@@ -37,9 +37,9 @@ impl Kind {
 
 /// Each is answered with nothing, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Request {
+pub enum CheckRequest {
     /// Replace the region with one of zeros, and answer with its descriptor.
-    Expose(Kind),
+    Expose(RegionKind),
     /// Fill it with this seed's pattern.
     Fill(u64),
     /// Answer with its digest.
@@ -86,36 +86,36 @@ impl<'a> Server<'a> {
     }
 
     /// Replaces the region, and returns the new one's descriptor.
-    pub fn expose(&mut self, kind: Kind) -> Result<String> {
+    pub fn expose(&mut self, kind: RegionKind) -> Result<String> {
         if let Some(old) = self.region.take() {
             self.link.worker.deregister(&old)?;
         }
         let options = kind.options(self.link);
-        let region = self.link.worker.allocate(LENGTH as usize, options)?;
+        let region = self.link.allocate(LENGTH as usize, options)?;
         Ok(self.region.insert(region).descriptor().to_string())
     }
 
-    pub fn answer(&mut self, request: Request) -> Result<()> {
+    pub fn answer(&mut self, request: CheckRequest) -> Result<()> {
         match request {
-            Request::Expose(kind) => {
+            CheckRequest::Expose(kind) => {
                 let descriptor = self.expose(kind)?;
                 return self.link.send(&descriptor);
             }
-            Request::Digest => return self.link.send(&digest(&self.region()?.to_vec()?)),
-            Request::Watch(flag) => {
+            CheckRequest::Digest => return self.link.send(&digest(&self.region()?.to_vec()?)),
+            CheckRequest::Watch(flag) => {
                 let bytes = self.watch(flag)?;
                 return self.link.send(&digest(&bytes));
             }
-            Request::Fill(seed) => self.region()?.write(0, &pattern(seed, LENGTH))?,
-            Request::Echo => {
+            CheckRequest::Fill(seed) => self.region()?.write(0, &pattern(seed, LENGTH))?,
+            CheckRequest::Echo => {
                 let notes: Result<Vec<_>> = (0..NOTES).map(|_| self.link.receive_bytes()).collect();
                 notes?.iter().try_for_each(|note| self.link.send_bytes(note))?;
             }
-            Request::Admit => {
+            CheckRequest::Admit => {
                 self.link.send(&())?;
                 self.guest = Some(self.link.admit(PASSWORD)?);
             }
-            Request::Revoke(seed) => {
+            CheckRequest::Revoke(seed) => {
                 let refill = pattern(seed, LENGTH);
                 self.link.worker.revoke(self.guest.take().context("there is no guest")?)?;
                 self.region()?.write(0, &refill)?;

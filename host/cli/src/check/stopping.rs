@@ -1,6 +1,6 @@
 //! The checks that bytes stop arriving. Each returns what it has done.
 
-use super::server::{FLAG, LENGTH, PASSWORD, Request};
+use super::server::{CheckRequest, FLAG, LENGTH, PASSWORD};
 use super::trial::{Trial, require};
 use crate::ends::PATIENCE;
 use crate::pattern::pattern;
@@ -62,7 +62,7 @@ pub fn revocation(trial: &mut Trial) -> Result<String> {
     let (guest, remote) = connect_and_write(trial, 1, "before the revocation")?;
     // The guest's lanes are meant to fail, so warnings of that would mislead.
     let quiet = tracing::subscriber::set_default(NoSubscriber::new());
-    trial.link.send(&Request::Revoke(2))?;
+    trial.link.send(&CheckRequest::Revoke(2))?;
     let (worker, started) = (&mut trial.link.worker, Instant::now());
     let (mut pending, mut is_stopped) = (VecDeque::new(), false);
     loop {
@@ -102,7 +102,7 @@ fn connect_and_write(trial: &mut Trial, seed: u64, moment: &str) -> Result<(Endp
     let (sent, link) = (trial.fill_here(seed)?, &mut *trial.link);
     let guest = link.worker.connect(link.address)?;
     link.worker.wait_connected(guest, PATIENCE)?;
-    link.ask::<()>(&Request::Admit)?;
+    link.ask::<()>(&CheckRequest::Admit)?;
     let remote = link.worker.import(guest, &trial.descriptor)?;
     let put = link.worker.put(trial.local.all(), remote.at(0))?;
     for request in [put, link.worker.flush(guest)?, link.worker.notify(guest, PASSWORD)?] {

@@ -1,12 +1,12 @@
 //! Every check can fail: each meets a server with the fault that it looks for.
 
-use super::server::{LENGTH, NOTES, Request, Server};
+use super::server::{CheckRequest, LENGTH, NOTES, Server};
 use super::*;
 use crate::pattern::pattern;
 use tidewire::Driver;
 
 /// Answers a request in the server's place.
-type Fault = fn(&mut Server, Request) -> Result<()>;
+type Fault = fn(&mut Server, CheckRequest) -> Result<()>;
 
 fn against(fault: Fault) -> Link {
     Link::served_by(Driver::Tcp, move |mut link| {
@@ -32,8 +32,8 @@ fn flip(server: &Server, range: std::ops::Range<usize>) -> Result<()> {
     Ok(server.region()?.write(0, &bytes)?)
 }
 
-fn damages_what_arrives(server: &mut Server, request: Request) -> Result<()> {
-    if request == Request::Digest {
+fn damages_what_arrives(server: &mut Server, request: CheckRequest) -> Result<()> {
+    if request == CheckRequest::Digest {
         flip(server, 700_000..700_001)?;
     }
     server.answer(request)
@@ -49,31 +49,31 @@ fn one_wrong_bit_in_the_peers_memory_fails_every_check() {
 #[test]
 fn a_violation_fails_the_run_and_the_other_checks_go_on() {
     let fault: Fault = |server, request| match request {
-        Request::Expose(Kind::Unpinned) => server.answer(request).and_then(|()| {
+        CheckRequest::Expose(RegionKind::Unpinned) => server.answer(request).and_then(|()| {
             let fill = server.link.receive()?;
-            assert!(matches!(fill, Request::Fill(_)));
+            assert!(matches!(fill, CheckRequest::Fill(_)));
             server.link.send(&())
         }),
         _ => server.answer(request),
     };
-    let error = lead(&mut against(fault), &Path::default(), true).unwrap_err();
+    let error = lead(&mut against(fault), &FirstRail::default(), true).unwrap_err();
     assert_eq!(error.to_string(), "these checks failed: rendezvous");
 }
 
 #[test]
 fn a_peer_that_leaves_fails_the_checks_that_are_left() {
     let fault: Fault = |server, request| {
-        ensure!(request != Request::Echo);
+        ensure!(request != CheckRequest::Echo);
         server.answer(request)
     };
-    let error = lead(&mut against(fault), &Path::default(), true).unwrap_err();
+    let error = lead(&mut against(fault), &FirstRail::default(), true).unwrap_err();
     assert_eq!(error.to_string(), "these checks failed: notifications, block-list, revocation");
 }
 
 #[test]
 fn wrong_bytes_in_gets_are_found() {
     let fault: Fault = |server, request| match request {
-        Request::Fill(3) => server.answer(Request::Fill(4)),
+        CheckRequest::Fill(3) => server.answer(CheckRequest::Fill(4)),
         _ => server.answer(request),
     };
     for name in ["integrity", "rendezvous", "block-list"] {
@@ -82,8 +82,8 @@ fn wrong_bytes_in_gets_are_found() {
 }
 
 /// Exposes a region in which one byte is set already.
-fn expose_with_a_byte_at(server: &mut Server, request: Request, offset: u64) -> Result<()> {
-    let Request::Expose(kind) = request else { return server.answer(request) };
+fn expose_with_a_byte_at(server: &mut Server, request: CheckRequest, offset: u64) -> Result<()> {
+    let CheckRequest::Expose(kind) = request else { return server.answer(request) };
     let descriptor = server.expose(kind)?;
     server.region()?.write(offset, &[1])?;
     server.link.send(&descriptor)
@@ -98,7 +98,7 @@ fn an_add_that_nobody_made_is_found() {
 #[test]
 fn a_flag_that_comes_before_its_data_is_found() {
     let fault: Fault = |server, request| {
-        if let Request::Watch(flag) = request {
+        if let CheckRequest::Watch(flag) = request {
             server.region()?.write(server::FLAG, &flag.to_le_bytes())?;
         }
         server.answer(request)
@@ -109,7 +109,7 @@ fn a_flag_that_comes_before_its_data_is_found() {
 #[test]
 fn notifications_that_change_places_are_found() {
     let fault: Fault = |server, request| {
-        if request != Request::Echo {
+        if request != CheckRequest::Echo {
             return server.answer(request);
         }
         let mut notes: Vec<_> = (0..NOTES).map(|_| server.link.receive_bytes().unwrap()).collect();
@@ -129,7 +129,7 @@ fn bytes_of_a_task_that_was_dropped_are_found() {
 #[test]
 fn a_revocation_that_does_nothing_is_found() {
     let fault: Fault = |server, request| match request {
-        Request::Revoke(seed) => {
+        CheckRequest::Revoke(seed) => {
             server.region()?.write(0, &pattern(seed, LENGTH))?;
             server.link.send(&())
         }

@@ -1,6 +1,6 @@
 //! The client's side of one check: a fresh region at each end, and ways to compare them.
 
-use super::server::{Kind, LENGTH, PART_BYTES, Request, digest};
+use super::server::{CheckRequest, LENGTH, PART_BYTES, RegionKind, digest};
 use crate::ends::{Link, PATIENCE};
 use crate::pattern::pattern;
 use anyhow::{Result, bail};
@@ -38,16 +38,11 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn begin(link: &'a mut Link, kind: Kind) -> Result<Self> {
-        let descriptor = link.ask::<String>(&Request::Expose(kind))?.parse()?;
+    pub fn begin(link: &'a mut Link, kind: RegionKind) -> Result<Self> {
+        let descriptor = link.ask::<String>(&CheckRequest::Expose(kind))?.parse()?;
         let (remote, options) =
             (link.worker.import(link.endpoint, &descriptor)?, kind.options(link));
-        Ok(Self {
-            local: link.worker.allocate(LENGTH as usize, options)?,
-            link,
-            remote,
-            descriptor,
-        })
+        Ok(Self { local: link.allocate(LENGTH as usize, options)?, link, remote, descriptor })
     }
 
     /// Gives the local region a pattern, and returns it.
@@ -58,7 +53,7 @@ impl<'a> Trial<'a> {
 
     /// The same for the server's.
     pub fn fill_there(&mut self, seed: u64) -> Result<Vec<u8>> {
-        self.link.ask(&Request::Fill(seed)).map(|()| pattern(seed, LENGTH))
+        self.link.ask(&CheckRequest::Fill(seed)).map(|()| pattern(seed, LENGTH))
     }
 
     pub fn expect_here(&self, expected: &[u8], moment: &str) -> Result<()> {
@@ -72,7 +67,7 @@ impl<'a> Trial<'a> {
 
     /// Has the server's CPU read its memory, so that a fault in gets cannot hide one in puts.
     pub fn expect_there(&mut self, expected: &[u8], moment: &str) -> Result<()> {
-        self.link.send(&Request::Digest)?;
+        self.link.send(&CheckRequest::Digest)?;
         self.expect_digest(expected, moment)
     }
 

@@ -19,7 +19,7 @@ pub fn report(diagnosis: &Diagnosis, is_live: bool) -> Value {
             "driver_reason": info.map(|rail| &rail.reason),
         })
     };
-    let rejection = |Rejection { device, port, reason, remedy, .. }: &Rejection| json!({ "device": device, "port": port, "reason": reason, "remedy": remedy });
+    let rejection = |Rejection { device, port, reason, remedy, waits, .. }: &Rejection| json!({ "device": device, "port": port, "reason": reason, "remedy": remedy, "waits": waits });
     let others = opened.iter().filter(|rail| rail.device.is_none());
     let mut report = json!({
         "rails": Vec::from_iter(diagnosis.chosen.iter().map(rail)),
@@ -55,6 +55,7 @@ fn port(port: &PortInfo) -> Value {
         "lid": port.lid,
         "rate_mbit": port.rate_mbit,
         "numa_node": port.numa_node,
+        "pci_address": port.pci_function.map(|function| function.to_string()),
         "gids": Vec::from_iter(port.gids.iter().map(gid)),
     })
 }

@@ -1,11 +1,13 @@
 //! `tidewire devices`: what a worker would use here, and why.
 
+mod gpus;
 mod json;
 mod text;
 
 use crate::flags::Flags;
 use crate::printable;
 use anyhow::{Context, Result};
+use gpus::Gpus;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -30,7 +32,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(directory) => builder.diagnose_copy(directory)?,
         None => builder.diagnose()?,
     };
-    let report = text::report(&diagnosis, is_live);
+    let gpus = is_live.then(|| Gpus::find(&diagnosis));
+    let report =
+        text::report(&diagnosis, is_live) + &gpus.as_ref().map(Gpus::text).unwrap_or_default();
     if let Some(directory) = &arguments.save {
         (diagnosis.snapshot.save(directory))
             .and_then(|()| std::fs::write(directory.join("tidewire_report.txt"), &report))
@@ -39,7 +43,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     if arguments.json {
         diagnosis.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
-        writeln!(io::stdout(), "{}", json::report(&diagnosis, is_live))?;
+        let mut report = json::report(&diagnosis, is_live);
+        gpus.inspect(|gpus| gpus.add_to(&mut report));
+        writeln!(io::stdout(), "{report}")?;
     } else {
         write!(io::stdout(), "{report}")?;
     }

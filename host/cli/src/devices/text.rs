@@ -7,15 +7,19 @@ use tidewire::devices::Diagnosis;
 use tidewire::devices::{Choice, GidKind, LinkLayer, PortInfo, PortState, locked_limit_bytes};
 
 pub fn report(diagnosis: &Diagnosis, is_live: bool) -> String {
-    let rejected = diagnosis.rejected.iter().flat_map(|port| {
-        [format!("{}: {}", port.name(), port.reason), format!("  Remedy: {}", port.remedy)]
-    });
+    let unused = |waits: bool| {
+        let ports = diagnosis.rejected.iter().filter(move |port| port.waits == waits);
+        ports.flat_map(|port| {
+            [format!("{}: {}", port.name(), port.reason), format!("  Remedy: {}", port.remedy)]
+        })
+    };
     let ports = diagnosis.snapshot.ports.iter().flat_map(|port| describe(port, &diagnosis.chosen));
     let mut sections = vec![
         ("Ports", ports.collect()),
         ("Missing", diagnosis.snapshot.gaps.clone()),
         ("Rails, best first", rails(diagnosis)),
-        ("Rejected", rejected.collect()),
+        ("Rails that wait for their ports", unused(true).collect()),
+        ("Rejected", unused(false).collect()),
         ("Warnings", diagnosis.warnings.clone()),
     ];
     if is_live {

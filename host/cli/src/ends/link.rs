@@ -1,16 +1,19 @@
 //! The connection between the two ends, over which they talk in notifications of JSON.
 
+use super::{Memory, Opened, Setup};
 use crate::printable;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use tidewire::{
-    Address, Atomics, Driver, EndpointId, Pinning, RegionOptions, RequestId, Rights, Worker,
+    Address, Atomics, Driver, EndpointId, Region, RegionOptions, RequestId, Rights, Worker,
 };
 
 /// How long one side waits for the other's next step.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How often a server that waits for a client asks whether it still should.
+const ACCEPT_TURN: Duration = Duration::from_millis(250);
 /// How long a side that has failed tries to say so.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 /// JSON takes at most two bytes for each of these, so they fit a notification.
@@ -31,13 +34,25 @@ pub struct Link {
     pub driver: Driver,
     /// The server's.
     pub address: Address,
+    pub setup: Setup,
+    pub(super) memory: Memory,
+    /// The client's first endpoint, while `endpoint` is that of a guest.
+    main: Option<EndpointId>,
+    /// A message from that endpoint which has ended a guest's turn.
+    deferred: Option<Vec<u8>>,
 }
 
 impl Link {
-    pub fn dial(mut worker: Worker, address: Address, service: &str) -> Result<Self> {
-        let endpoint = worker.connect(address)?;
-        worker.wait_connected(endpoint, Duration::MAX)?;
-        let mut link = Self { driver: worker.route(endpoint)?.driver, worker, endpoint, address };
+    fn new(opened: Opened, endpoint: EndpointId, driver: Driver, address: Address) -> Self {
+        let Opened { worker, memory, setup } = opened;
+        Self { worker, endpoint, driver, address, setup, memory, main: None, deferred: None }
+    }
+
+    pub fn dial(mut opened: Opened, address: Address, service: &str) -> Result<Self> {
+        let endpoint = opened.worker.connect(address)?;
+        opened.worker.wait_connected(endpoint, Duration::MAX)?;
+        let driver = opened.worker.route(endpoint)?.driver;
+        let mut link = Self::new(opened, endpoint, driver, address);
         let rail = usize::from(link.worker.endpoint_info(endpoint)?.rail);
         let unanswered = format!(
             "no greeting came from {} over {}: the path loses or damages data, or that is not a \
@@ -49,29 +64,73 @@ impl Link {
         answer.context(unanswered).map(|()| link)
     }
 
-    /// Waits for a client that asks for this service. No other caller ends the wait.
-    pub fn accept(mut worker: Worker, service: &str) -> Result<Self> {
+    /// Waits for a client that asks for this service, for as long as `is_wanted`. No other caller ends the wait.
+    pub fn accept(mut opened: Opened, service: &str, is_wanted: impl Fn() -> bool) -> Result<Self> {
+        let (greeting, address) = (greeting(service), opened.worker.address());
         loop {
-            let endpoint = greeted_by(&mut worker, greeting(service).as_bytes(), Duration::MAX)?;
-            let Ok(route) = worker.route(endpoint) else { continue };
-            let mut link =
-                Self { address: worker.address(), worker, endpoint, driver: route.driver };
+            ensure!(is_wanted(), "no client has come");
+            let endpoint = match greeted_by(&mut opened.worker, greeting.as_bytes(), ACCEPT_TURN) {
+                Err(tidewire::Error::TimedOut(_)) => continue,
+                endpoint => endpoint?,
+            };
+            let Ok(route) = opened.worker.route(endpoint) else { continue };
+            let mut link = Self::new(opened, endpoint, route.driver, address);
             if link.send(&()).is_ok() {
                 return Ok(link);
             }
-            worker = link.worker;
+            opened = link.hang_up();
         }
+    }
+
+    /// Ends the connection by force, and keeps the worker for another.
+    pub fn hang_up(mut self) -> Opened {
+        _ = self.worker.abort(self.endpoint);
+        Opened { worker: self.worker, memory: self.memory, setup: self.setup }
+    }
+
+    /// Serves a *guest*: another worker of the same client, which asks for this service. Its turn ends when it leaves or
+    /// fails, or when the client speaks again on this link, as it does if its guest cannot connect.
+    pub fn serve_guest(&mut self, service: &str, serve: fn(&mut Self) -> Result<()>) -> Result<()> {
+        ensure!(self.main.is_none(), "a guest can have no guest");
+        let (main, driver, greeting) = (self.endpoint, self.driver, greeting(service));
+        let guest = self.worker.wait_until(Duration::MAX, |worker| {
+            while let Some(note) = worker.notification() {
+                match note.endpoint {
+                    from if from == main => {
+                        self.deferred = Some(note.bytes.into());
+                        return Ok(Some(None));
+                    }
+                    from if note.bytes == greeting.as_bytes() => return Ok(Some(Some(from))),
+                    stranger => _ = worker.abort(stranger),
+                }
+            }
+            Ok(worker.endpoint_info(main).is_err().then_some(None))
+        })?;
+        let Some(guest) = guest else { return Ok(()) };
+        let Ok(route) = self.worker.route(guest) else { return Ok(()) };
+        (self.main, self.endpoint, self.driver) = (Some(main), guest, route.driver);
+        if let Err(error) = self.send(&()).and_then(|()| serve(self)) {
+            self.report(&error);
+            _ = self.worker.abort(guest);
+        }
+        (self.main, self.endpoint, self.driver) = (None, main, driver);
+        Ok(())
     }
 
     /// Waits for a further endpoint that sends these bytes.
     pub fn admit(&mut self, password: &[u8]) -> Result<EndpointId> {
-        greeted_by(&mut self.worker, password, PATIENCE)
+        Ok(greeted_by(&mut self.worker, password, PATIENCE)?)
     }
 
     /// Those of a region that takes this link's fastest path: on RDMA, the NIC does all the work.
     pub fn region_options(&self) -> RegionOptions {
         let atomics = if self.driver.is_rdma() { Atomics::Device } else { Atomics::Cpu };
-        RegionOptions::new(Rights::all()).pinning(Pinning::Always).atomics(atomics)
+        RegionOptions::new(Rights::all()).pinning(self.memory.pinning()).atomics(atomics)
+    }
+
+    /// A new region of zeros, where this end keeps its memory.
+    pub fn allocate(&mut self, length: usize, options: RegionOptions) -> tidewire::Result<Region> {
+        self.memory.allocate(&mut self.worker, length, options)
     }
 
     /// Waits until all that was submitted is in the other side's memory.
@@ -168,11 +227,18 @@ impl Link {
 
     /// Reads the other side's next notification, and hangs up on anyone else who speaks.
     fn next_note<T>(&mut self, timeout: Duration, read: impl Fn(&[u8]) -> T) -> Result<T> {
+        if let Some(bytes) = self.deferred.take_if(|_| self.main.is_none()) {
+            return Ok(read(&bytes));
+        }
         let peer = self.endpoint;
         let next = self.worker.wait_until(timeout, |worker| {
             while let Some(note) = worker.notification() {
                 match note.endpoint {
                     from if from == peer => return Ok(Some(Some(read(note.bytes)))),
+                    from if Some(from) == self.main => {
+                        self.deferred = Some(note.bytes.into());
+                        return Ok(Some(None));
+                    }
                     stranger => _ = worker.abort(stranger),
                 }
             }
@@ -187,8 +253,12 @@ fn greeting(service: &str) -> String {
 }
 
 /// The first endpoint to send `expected`. Those that send anything else are closed.
-fn greeted_by(worker: &mut Worker, expected: &[u8], timeout: Duration) -> Result<EndpointId> {
-    Ok(worker.wait_until(timeout, |worker| {
+fn greeted_by(
+    worker: &mut Worker,
+    expected: &[u8],
+    timeout: Duration,
+) -> tidewire::Result<EndpointId> {
+    worker.wait_until(timeout, |worker| {
         while worker.event().is_some() {}
         let Some(note) = worker.notification() else { return Ok(None) };
         let (from, is_expected) = (note.endpoint, note.bytes == expected);
@@ -197,16 +267,17 @@ fn greeted_by(worker: &mut Worker, expected: &[u8], timeout: Duration) -> Result
             _ = worker.abort(from);
         }
         Ok(is_expected.then_some(from))
-    })?)
+    })
 }
 
 #[cfg(test)]
 impl Link {
     /// A client on this driver, whose server runs on a thread.
     pub fn served_by(driver: Driver, serve: impl FnOnce(Self) + Send + 'static) -> Self {
-        let [client, server] = [(); 2].map(|()| Worker::builder().driver(driver).build().unwrap());
-        let address = server.address();
-        std::thread::spawn(move || serve(Self::accept(server, "test").unwrap()));
+        let setup = Setup { builder: Worker::builder().driver(driver), gpu: None };
+        let [client, server] = [(); 2].map(|()| setup.open().unwrap());
+        let address = server.worker.address();
+        std::thread::spawn(move || serve(Self::accept(server, "test", || true).unwrap()));
         Self::dial(client, address, "test").unwrap()
     }
 }

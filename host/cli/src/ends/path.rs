@@ -1,6 +1,6 @@
 //! What a run goes over, as its output names it.
 
-use super::Link;
+use super::{LaneAgreement, Link};
 use crate::flags::Flags;
 use crate::printable;
 use anyhow::{Result, ensure};
@@ -13,7 +13,7 @@ const LANES_MAX: usize = 64;
 
 /// The first lane's rail, which is part of each JSON object.
 #[derive(Default, Serialize)]
-pub struct Path {
+pub struct FirstRail {
     pub driver: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
@@ -26,7 +26,17 @@ pub struct Path {
     lines: Vec<String>,
 }
 
-impl Path {
+impl FirstRail {
+    /// One that has nothing to announce.
+    pub fn of(link: &Link) -> Result<Self> {
+        let info = link.worker.endpoint_info(link.endpoint)?;
+        let lanes = LaneAgreement::all(&link.worker, link.endpoint)?;
+        let RailInfo { device, gid_index, mtu_bytes, .. } =
+            as_used(&link.worker.rails()[usize::from(info.rail)], &lanes);
+        let driver = link.driver.name();
+        Ok(Self { driver, device, gid_index, mtu_bytes, lanes: info.lanes, lines: Vec::new() })
+    }
+
     pub(super) fn new(link: &Link, flags: &Flags, is_far: bool, is_thread: bool) -> Result<Self> {
         let (info, rails) = (link.worker.endpoint_info(link.endpoint)?, link.worker.rails());
         let (first, is_rdma) = (&rails[usize::from(info.rail)], link.driver.is_rdma());
@@ -40,8 +50,9 @@ impl Path {
         );
 
         let is_used = |rail: &&RailInfo| *rail == first || is_rdma && rail.driver.is_rdma();
-        let mut lines: Vec<_> =
-            rails.iter().filter(is_used).map(|rail| format!("driver: {rail}")).collect();
+        let used = LaneAgreement::all(&link.worker, link.endpoint)?;
+        let line = |rail| format!("driver: {}", as_used(rail, &used));
+        let mut lines: Vec<_> = rails.iter().filter(is_used).map(line).collect();
         let peer = match (is_far, is_thread) {
             (true, _) => link.address.socket().to_string(),
             (_, true) => "a second thread".into(),
@@ -55,17 +66,18 @@ impl Path {
         let retries = retries.map(|count| format!(", up to {count} retries of a packet"));
         let (lanes, retries) = (info.lanes, retries.unwrap_or_default());
         lines.push(format!("peer: {peer}, lanes {lanes}, failover {failover}{retries}"));
+        lines.extend(link.memory.line(is_rdma));
         if let Some(nic) = rails.iter().find_map(|rail| rail.device.as_ref()).filter(|_| !is_rdma) {
             lines.push(format!("note: this does not test the NIC. To do that, add --device {nic}"));
         }
-        Ok(Self {
-            driver: link.driver.name(),
-            device: first.device.clone(),
-            gid_index: first.gid_index,
-            mtu_bytes: first.mtu_bytes,
-            lanes,
-            lines,
-        })
+        let unused = flags.rdma_only().into_iter().filter(|_| !is_rdma);
+        lines.extend(unused.map(|flag| format!("note: {flag} does not apply to {}", link.driver)));
+        let asked = flags.given("mtu").and_then(|text| text.parse::<u16>().ok());
+        if let Some((device, lanes)) = used.iter().find(|(_, it)| Some(it.mtu_bytes) < asked) {
+            let mtu = lanes.mtu_bytes;
+            lines.push(format!("note: --mtu is a cap, and {device} or its peer allows only {mtu}"));
+        }
+        Ok(Self { lines, ..Self::of(link)? })
     }
 
     /// Says what is used, and why. With JSON that goes to the standard error.
@@ -73,4 +85,14 @@ impl Path {
         let text: String = self.lines.iter().map(|line| printable(line) + "\n").collect();
         if is_json { write!(io::stderr(), "{text}") } else { writeln!(io::stdout(), "{text}") }
     }
+}
+
+/// A rail with the GID and the MTU of its lanes, if it has any, in place of its port's.
+fn as_used(rail: &RailInfo, lanes: &[(String, LaneAgreement)]) -> RailInfo {
+    let mut rail = rail.clone();
+    if let Some((_, lanes)) = lanes.iter().find(|(device, _)| rail.device.as_ref() == Some(device))
+    {
+        (rail.gid_index, rail.mtu_bytes) = (Some(lanes.gid_index), Some(lanes.mtu_bytes));
+    }
+    rail
 }

@@ -1,14 +1,10 @@
 //! What `tidewire bench` measures and prints.
 
-use crate::program::{rows, run};
+use crate::program::{number, rows, run};
 use serde_json::Value;
 use std::fs;
 
 const DRIVERS: [&str; 3] = ["shm", "tcp", "loopback"];
-
-fn number(row: &Value, field: &str) -> f64 {
-    row[field].as_f64().unwrap_or_else(|| panic!("no {field} in {row}"))
-}
 
 /// The row is verified, has no allocation, and its figures are those of so many operations.
 #[track_caller]
@@ -146,7 +142,7 @@ fn the_plot_has_a_line_for_each_percentile_and_rate() {
 #[test]
 fn bad_arguments_are_named() {
     let cases = [
-        ("--size 1.5M", "--size"),
+        ("--size 1.024", "--size"),
         ("--op swap", "put, get, fadd, cswap"),
         ("--iters 0", "--iters"),
         ("--iters 18446744073709551617", "from 1 to 1099511627776"),
@@ -177,8 +173,11 @@ fn bad_arguments_are_named() {
     ];
     for (arguments, expected) in cases {
         let (status, out, errors) = run(&format!("bench {arguments}"));
+        // What depends on the machine is a failure, and all else is the fault of the flags.
+        let is_failure = ["cannot write", "cannot run", "no_such", "no device"];
+        let wanted = if is_failure.iter().any(|it| expected.starts_with(it)) { 1 } else { 2 };
         assert!(
-            matches!(status, Some(1 | 2)) && out.is_empty() && errors.contains(expected),
+            status == Some(wanted) && out.is_empty() && errors.contains(expected),
             "{arguments}: {errors}"
         );
     }

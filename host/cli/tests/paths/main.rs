@@ -2,5 +2,8 @@
 
 mod bench;
 mod check;
+mod cluster;
 mod ends;
+mod long_runs;
+mod perftest;
 mod program;

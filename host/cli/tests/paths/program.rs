@@ -25,6 +25,10 @@ pub fn rows(arguments: &str) -> Vec<Value> {
     out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+pub fn number(row: &Value, field: &str) -> f64 {
+    row[field].as_f64().unwrap_or_else(|| panic!("no {field} in {row}"))
+}
+
 /// A run that is killed when this is dropped.
 pub struct Background(pub Child, BufReader<ChildStderr>);
 

@@ -86,6 +86,7 @@ from .records import (
     Timings,
 )
 from .tasks import Get, GetAt, GetBlocks, Put, PutAt, PutBlocks, Task
+from .tensors import Tensors
 
 __all__ = [
     "AbsentError",
@@ -149,6 +150,7 @@ __all__ = [
     "StillMappedError",
     "SystemCallError",
     "Task",
+    "Tensors",
     "TimedOutError",
     "Timings",
     "TokenError",

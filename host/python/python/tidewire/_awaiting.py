@@ -1,4 +1,4 @@
-"""Runs the engine's futures on an asyncio loop, which sleeps until a progress thread rings."""
+"""Runs the engine's futures on an asyncio loop, which sleeps until a progress thread wakes it."""
 
 import asyncio
 import itertools
@@ -8,16 +8,16 @@ from . import _native
 
 
 class _Listener:
-    """The bell of one loop, and the coroutines that wait for it."""
+    """The wake-up descriptor of one loop, and the coroutines that wait for it."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.bell = _native.Bell()
+        self.wakeup = _native.WakeupFd()
         self.tokens = itertools.count()
         self.waiters: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self.bell.fileno(), self._wake)
+        loop.add_reader(self.wakeup.fileno(), self._wake)
 
     def _wake(self) -> None:
-        for token in self.bell.take():
+        for token in self.wakeup.take():
             waiter = self.waiters.get(token)
             if waiter and not waiter.done():
                 waiter.set_result(None)
@@ -27,13 +27,13 @@ _listeners: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Listener]
 _listeners = weakref.WeakKeyDictionary()
 
 
-async def outcome(pending: _native.Pending) -> object:
+async def outcome(pending: _native.EngineFuture) -> object:
     """Return the future's value."""
     loop = asyncio.get_running_loop()
     listener = _listeners.get(loop) or _listeners.setdefault(loop, _Listener(loop))
     token = next(listener.tokens)
     try:
-        while (ready := pending.poll(listener.bell, token)) is None:
+        while (ready := pending.poll(listener.wakeup, token)) is None:
             listener.waiters[token] = loop.create_future()
             await listener.waiters[token]
         return ready[0]

@@ -58,7 +58,7 @@ class FailedError(Error):
 
 
 class CancelledError(FailedError):
-    """It was cancelled, and may have been done in part. This is not asyncio's class."""
+    """The work was cancelled, and may have been done in part. This is not asyncio's class."""
 
 
 class DeadlineError(FailedError):
@@ -66,11 +66,11 @@ class DeadlineError(FailedError):
 
 
 class FenceBrokenError(FailedError):
-    """It took no effect, since work before a fence failed. See `Peer.acknowledge`."""
+    """The work took no effect, since work before a fence failed. See `Peer.acknowledge`."""
 
 
 class IndeterminateError(FailedError):
-    """A lane or the peer was lost. It may have taken effect, or may still."""
+    """A lane or the peer was lost. The work may have taken effect, or may still."""
 
 
 class DisconnectedError(FailedError):
@@ -118,7 +118,7 @@ class SystemCallError(Error, OSError):
 
 
 class LayoutError(InvalidError):
-    """The declarations of a field cannot be served."""
+    """The declarations of a field cannot be served, or two sides' `Tensors` differ."""
 
 
 class RankError(Error):

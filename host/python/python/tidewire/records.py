@@ -59,7 +59,10 @@ class RailInfo:
 
 @dataclass(frozen=True, slots=True)
 class PeerInfo:
-    """The state of a connection, and its driver with the reason for that once it has one."""
+    """The state of a connection, and its driver with the reason for that once it has one.
+
+    `rails` are places in `Engine.rails`. Once it ends, `ending` is its `Disconnected.reason`.
+    """
 
     connected: bool
     version: int
@@ -68,6 +71,8 @@ class PeerInfo:
     control_paths: int
     driver: str | None
     reason: str | None
+    rails: tuple[int, ...]
+    ending: str | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
-//! Many puts or gets between the same two regions, for one taking of the lock.
+//! Many puts or gets between the same two regions, which take the worker's lock once for each MiB.
 
 use super::Peer;
 use super::shard::ROOM;
 use super::wait::block;
 use crate::{Error, Failure, Flow, Local, Region, RemoteId, Result, Shortfall, Transfer, Worker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use tidewire_core::TURN_BYTES;
 
 /// Puts from one local region to one of a peer's, or gets between them, in bursts.
 ///
@@ -34,7 +35,7 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct PeerFlow {
     peer: Peer,
-    /// In the terms of the peer's worker.
+    /// The flow with the region ids of the worker that serves this peer.
     flow: Flow,
 }
 
@@ -56,11 +57,13 @@ impl Peer {
         remote: RemoteId,
         check: impl FnOnce(&Worker, Local) -> Result<Flow>,
     ) -> Result<PeerFlow> {
-        self.station.feed(|shard| {
-            self.check(shard, remote)?;
-            let flow = check(&shard.worker, shard.worker.registry.own(region.all()))?;
-            Ok(PeerFlow { peer: self.clone(), flow })
-        })?
+        self.shared
+            .update(|shard| {
+                self.check(shard, remote)?;
+                let flow = check(&shard.worker, shard.worker.registry.own(region.all()))?;
+                Ok(PeerFlow { peer: self.clone(), flow })
+            })?
+            .map_err(|error| self.blame(error))
     }
 }
 
@@ -75,20 +78,35 @@ impl PeerFlow {
     /// All are checked first, so a refusal has changed nothing. After any other error, such as
     /// [`Error::TimedOut`], the first of them may have been taken on, and the rest never are.
     pub fn submit(&self, transfers: &[Transfer], timeout: Duration) -> Result<()> {
-        self.flow.check(transfers)?;
-        let (station, mut rest) = (&self.peer.station, transfers);
-        let result = block(std::slice::from_ref(station), timeout, |waiter| {
-            Ok(station.offer(ROOM, waiter, |shard| {
-                let result = self.take_on(&mut shard.worker, &mut rest);
-                (!result.as_ref().is_err_and(Error::is_full)).then_some(result)
-            })?)
-        });
-        match result? {
-            // The endpoint or a region has gone during a wait for room.
-            Err(Error::Refused(_)) if rest.len() < transfers.len() => {
-                Err(self.peer.info().map_or(Failure::Indeterminate, |_| Failure::Cancelled).into())
+        let bytes = self.flow.check(transfers)?;
+        let (shared, mut rest) = (&self.peer.shared, transfers);
+        let mut started = None;
+        loop {
+            let (mut part, left) = rest.split_at(turn_count(rest, bytes));
+            // Only a burst of several parts reads the clock.
+            let waited = started.map_or(Duration::ZERO, |started: Instant| started.elapsed());
+            started = started.or_else(|| (!left.is_empty()).then(Instant::now));
+            let result =
+                block(std::slice::from_ref(shared), timeout.saturating_sub(waited), |waiter| {
+                    Ok(shared.offer(ROOM, waiter, |shard| {
+                        let result = self.take_on(&mut shard.worker, &mut part);
+                        (!result.as_ref().is_err_and(Error::is_full)).then_some(result)
+                    })?)
+                });
+            match result.flatten() {
+                Ok(()) if !left.is_empty() => rest = left,
+                // The endpoint or a region has gone meanwhile.
+                Err(Error::Refused(_)) if part.len() + left.len() < transfers.len() => {
+                    let failure = if self.peer.has_ended() {
+                        Failure::Indeterminate
+                    } else {
+                        Failure::Cancelled
+                    };
+                    return Err(failure.into());
+                }
+                Err(Error::TimedOut(_)) => return Err(Error::TimedOut(timeout)),
+                result => return result.map_err(|error| self.peer.blame(error)),
             }
-            result => result,
         }
     }
 
@@ -97,12 +115,19 @@ impl PeerFlow {
     /// All are checked first, and an error has changed nothing. With room for none, that is
     /// [`Full`](crate::Refusal::Full).
     pub fn try_submit(&self, transfers: &[Transfer]) -> Result<usize> {
-        self.flow.check(transfers)?;
-        let mut rest = transfers;
-        let result = self.peer.station.feed(|shard| self.take_on(&mut shard.worker, &mut rest))?;
-        match transfers.len() - rest.len() {
-            0 => result.map(|()| 0),
-            taken => Ok(taken),
+        let (bytes, mut taken) = (self.flow.check(transfers)?, 0);
+        loop {
+            let rest = &transfers[taken..];
+            let mut part = &rest[..turn_count(rest, bytes)];
+            taken += part.len();
+            let result =
+                self.peer.shared.update_fairly(|shard| self.take_on(&mut shard.worker, &mut part));
+            taken -= part.len();
+            match result.map_err(Error::from).flatten() {
+                Ok(()) if taken < transfers.len() => {}
+                Err(error) if taken == 0 => return Err(self.peer.blame(error)),
+                _ => return Ok(taken),
+            }
         }
     }
 
@@ -113,4 +138,18 @@ impl PeerFlow {
         *rest = &rest[result.err().map_or(rest.len(), |shortfall| shortfall.taken)..];
         result.map_err(|Shortfall { refusal, .. }| refusal.into())
     }
+}
+
+/// How many of the first transfers to take on under one hold of the lock, since a driver may copy their bytes
+/// meanwhile. Together, the transfers have at most `bytes_max`.
+fn turn_count(transfers: &[Transfer], bytes_max: u64) -> usize {
+    if bytes_max <= TURN_BYTES {
+        return transfers.len();
+    }
+    let mut bytes = 0;
+    let fills_turn = |transfer: &Transfer| {
+        bytes += transfer.length.min(TURN_BYTES);
+        bytes >= TURN_BYTES
+    };
+    transfers.iter().position(fills_turn).map_or(transfers.len(), |last| last + 1)
 }

@@ -1,10 +1,10 @@
 //! Work that is under way on an engine. Each handle is a future, and can be waited on as well.
 
 use super::THREADS_MAX;
-use super::shard::{Shard, Station, Work};
-use super::station::{Closed, Outcome, Waiter};
-use super::tickets::Ticket;
+use super::shard::{Shard, SharedWorker, WorkerWork};
 use super::wait::{block, ready};
+use crate::handoff::WorkId;
+use crate::handoff::{Closed, Outcome, Waiter};
 use crate::{BatchId, Error, Failure, Result, Status, Timings, Worker};
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -13,20 +13,20 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-/// Holds a ticket until it is dropped. It is two words, so that it moves in registers.
-pub(super) struct Handle {
-    /// The drop moves it out, which keeps that short enough to be inlined.
-    station: ManuallyDrop<Arc<Station>>,
-    ticket: Ticket,
+/// Holds a work id until it is dropped. It is two words long, so that it moves in registers.
+pub(super) struct WorkGuard {
+    /// `drop` moves this field out, which keeps `drop` short enough to be inlined.
+    shared: ManuallyDrop<Arc<SharedWorker>>,
+    work_id: WorkId,
 }
 
-impl Handle {
+impl WorkGuard {
     #[inline]
-    pub fn new(station: &Arc<Station>, ticket: Ticket) -> Self {
-        Self { station: ManuallyDrop::new(Arc::clone(station)), ticket }
+    pub fn new(shared: &Arc<SharedWorker>, work_id: WorkId) -> Self {
+        Self { shared: ManuallyDrop::new(Arc::clone(shared)), work_id }
     }
 
-    /// How it has ended, if it has, without counting a failure as seen.
+    /// The work's result, if it has ended. A failure does not count as seen by the application.
     fn peek(&self, waiter: Waiter) -> Result<Option<Result<u64>>> {
         Ok(self.ask(waiter)?.map(|outcome| Ok(outcome?)))
     }
@@ -38,22 +38,22 @@ impl Handle {
 
     #[inline]
     fn ask(&self, waiter: Waiter) -> Result<Option<Outcome<Shard>>, Closed> {
-        match self.station.success(self.ticket) {
+        match self.shared.success(self.work_id) {
             Some(value) => Ok(Some(Ok(value))),
-            None => self.station.outcome(self.ticket, waiter),
+            None => self.shared.outcome(self.work_id, waiter),
         }
     }
 
-    /// The application is about to see its failure.
+    /// Turns the work's failure into an error for the application, and notes that it has been seen.
     #[cold]
     fn show(&self, failure: Failure) -> Error {
-        self.station.inspect_work(self.ticket, Shard::note_seen);
+        self.shared.inspect_work(self.work_id, Shard::note_seen);
         failure.into()
     }
 
     #[inline(never)]
     fn wait(&self, timeout: Duration) -> Result<u64> {
-        block(std::slice::from_ref(&*self.station), timeout, |waiter| self.outcome(waiter))
+        block(std::slice::from_ref(&*self.shared), timeout, |waiter| self.outcome(waiter))
     }
 
     #[inline]
@@ -62,40 +62,41 @@ impl Handle {
     }
 
     fn cancel(&self) -> Result<()> {
-        self.station.if_pending(self.ticket, Shard::cancel).unwrap_or(Ok(()))
+        self.shared.if_pending(self.work_id, Shard::cancel).unwrap_or(Ok(()))
     }
 
     fn detach(mut self) {
-        let ticket = std::mem::replace(&mut self.ticket, Ticket::NONE);
-        if !self.station.try_release(ticket) {
-            self.station.release(ticket, |_, _| ());
+        let work_id = std::mem::replace(&mut self.work_id, WorkId::NONE);
+        if !self.shared.try_release(work_id) {
+            self.shared.release(work_id, |_, _| ());
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn cancel_and_release(station: Arc<Station>, ticket: Ticket) {
-        if ticket != Ticket::NONE {
-            // Work that cannot be cancelled runs to its end, which is as safe.
-            station.release(ticket, |shard, work| _ = shard.cancel(work));
+    fn cancel_and_release(shared: Arc<SharedWorker>, work_id: WorkId) {
+        if work_id != WorkId::NONE {
+            // Work that cannot be cancelled runs to its end, which is just as safe.
+            shared.release(work_id, |shard, work| _ = shard.cancel(work));
         }
     }
 }
 
-impl Drop for Handle {
+#[expect(unsafe_code, reason = "moving a field out keeps the drop short enough to inline")]
+impl Drop for WorkGuard {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        let station = unsafe { ManuallyDrop::take(&mut self.station) };
-        if !station.try_release(self.ticket) {
-            Self::cancel_and_release(station, self.ticket);
+        let shared = unsafe { ManuallyDrop::take(&mut self.shared) };
+        if !shared.try_release(self.work_id) {
+            Self::cancel_and_release(shared, self.work_id);
         }
     }
 }
 
-impl fmt::Debug for Handle {
+impl fmt::Debug for WorkGuard {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.ticket.fmt(out)
+        self.work_id.fmt(out)
     }
 }
 
@@ -105,7 +106,7 @@ impl fmt::Debug for Handle {
 /// slot returns. To know when the local range may be used again, [`cancel`](Self::cancel) and wait.
 #[derive(Debug)]
 #[must_use = "dropping it cancels it"]
-pub struct Request(pub(super) Handle);
+pub struct Request(pub(super) WorkGuard);
 
 impl Request {
     /// Like [`result`](Self::result), but leaves a failure for a [close](crate::Peer::close) to report.
@@ -122,7 +123,7 @@ impl Request {
     /// Blocks until it has ended. After [`Error::TimedOut`] it goes on, and can be waited on again.
     #[inline(always)]
     pub fn wait(&self, timeout: Duration) -> Result<u64> {
-        self.0.station.drive_to_success(self.0.ticket).map_or_else(|| self.0.wait(timeout), Ok)
+        self.0.shared.drive_to_success(self.0.work_id).map_or_else(|| self.0.wait(timeout), Ok)
     }
 
     /// As [`Worker::cancel`](crate::Worker::cancel). Once it has ended, this does nothing.
@@ -171,7 +172,7 @@ impl Future for Request {
 /// ```
 #[derive(Debug)]
 #[must_use = "dropping it cancels it"]
-pub struct Batch(pub(super) Handle);
+pub struct Batch(pub(super) WorkGuard);
 
 impl Batch {
     /// As [`Request::peek`].
@@ -206,11 +207,17 @@ impl Batch {
         self.0.cancel()
     }
 
+    /// As [`Worker::expire_batch`](crate::Worker::expire_batch). Once it has ended, this does nothing.
+    pub fn expire(&self) -> Result<()> {
+        let WorkGuard { shared, work_id } = &self.0;
+        shared.if_pending(*work_id, |shard, work| shard.expire(Self::id(work))).unwrap_or(Ok(()))
+    }
+
     /// As [`Worker::cancel_task`](crate::Worker::cancel_task).
     pub fn cancel_task(&self, task: usize) -> Result<()> {
-        let Handle { station, ticket } = &self.0;
-        let cancelled = station
-            .if_pending(*ticket, |shard, work| shard.worker.cancel_task(Self::id(work), task));
+        let WorkGuard { shared, work_id } = &self.0;
+        let cancelled = shared
+            .if_pending(*work_id, |shard, work| shard.worker.cancel_task(Self::id(work), task));
         cancelled.unwrap_or_else(|| self.task_status(task).map(drop))
     }
 
@@ -219,12 +226,12 @@ impl Batch {
         self.0.detach();
     }
 
-    fn id(work: Work) -> BatchId {
-        let Work::Batch(id) = work else { unreachable!("a batch's ticket is for a batch") };
+    fn id(work: WorkerWork) -> BatchId {
+        let WorkerWork::Batch(id) = work else { unreachable!("a batch's work id is for a batch") };
         id
     }
 
-    /// Gets a status for the application, which has then seen the failure, if it has one.
+    /// Gets a status for the application. A failure in that status counts as seen.
     fn show(&self, look: impl Fn(&mut Worker, BatchId) -> Result<Status>) -> Result<Status> {
         let status = self.inspect(|shard, id| look(&mut shard.worker, id))?;
         if let Some(Err(_)) = status.result {
@@ -234,7 +241,7 @@ impl Batch {
     }
 
     fn inspect<T>(&self, look: impl FnOnce(&mut Shard, BatchId) -> T) -> T {
-        self.0.station.inspect_work(self.0.ticket, |shard, work| look(shard, Self::id(work)))
+        self.0.shared.inspect_work(self.0.work_id, |shard, work| look(shard, Self::id(work)))
     }
 }
 
@@ -249,7 +256,7 @@ impl Future for Batch {
 /// A flush of every peer of an engine. It ends when all have, with the first failure.
 #[derive(Debug)]
 #[must_use = "it tells nothing unless it is waited for"]
-pub struct FlushAll(pub(super) [Option<Handle>; THREADS_MAX]);
+pub struct FlushAll(pub(super) [Option<WorkGuard>; THREADS_MAX]);
 
 impl FlushAll {
     /// As [`Request::peek`].
@@ -267,8 +274,8 @@ impl FlushAll {
         let started = Instant::now();
         for handle in self.0.iter().flatten() {
             let left = timeout.saturating_sub(started.elapsed());
-            let stations = std::slice::from_ref(&*handle.station);
-            if let Err(Error::TimedOut(_)) = block(stations, left, |waiter| handle.peek(waiter)) {
+            let workers = std::slice::from_ref(&*handle.shared);
+            if let Err(Error::TimedOut(_)) = block(workers, left, |waiter| handle.peek(waiter)) {
                 return Err(Error::TimedOut(timeout));
             }
         }

@@ -3,7 +3,7 @@
 
 use crate::{EndpointId, Refusal, RemoteId, Result, Worker};
 
-/// At the slot of each remote region, the endpoint that imported it.
+/// The endpoint that imported each remote region, indexed by the region's slot.
 #[derive(Default)]
 pub(super) struct Importers(Vec<EndpointId>);
 
@@ -13,7 +13,7 @@ impl Importers {
         self.0[remote.slot()] = endpoint;
     }
 
-    /// A stale id may pass, and is left for the worker to refuse.
+    /// Refuses a remote region that another endpoint has imported. A stale id may pass, since the worker refuses it.
     #[inline(always)]
     pub fn check(&self, worker: &Worker, remote: RemoteId, endpoint: EndpointId) -> Result<()> {
         match self.0.get(remote.slot()) {

@@ -2,14 +2,13 @@
 //!
 //! An engine takes every completion at once, so a failure is seen only when its handle shows it.
 
-use super::shard::{Scope, Shard, Work};
-use crate::history::Loss;
+use super::shard::{Shard, WorkScope, WorkerWork};
+use crate::worker::Loss;
 use crate::{EndpointId, Error, Failure, Reason};
 
 /// Work that has failed, and whose handle has not shown that yet.
 pub(super) struct Unseen {
-    work: Work,
-    /// `None` for a flush of all.
+    /// The work's endpoint, or `None` for a flush of all endpoints.
     endpoint: Option<EndpointId>,
     is_flush: bool,
     failure: Failure,
@@ -17,34 +16,30 @@ pub(super) struct Unseen {
 }
 
 impl Shard {
-    /// The application knows of its own cancels.
+    /// Records a failure that no handle has shown yet. Cancels are left out, since the application knows of them.
     #[cold]
-    pub fn note_unseen(&mut self, work: Work, scope: Scope, failure: Failure) {
-        let (endpoint, is_flush) = match scope {
-            Scope::Endpoint(endpoint) => (Some(endpoint), false),
-            Scope::Flush(endpoint) => (Some(endpoint), true),
-            Scope::FlushAll => (None, true),
-        };
+    pub fn note_unseen(&mut self, work: WorkerWork, scope: WorkScope, failure: Failure) {
+        let (endpoint, is_flush) = (scope.endpoint(), !matches!(scope, WorkScope::Endpoint(_)));
         if failure != Failure::Cancelled {
             let number = self.worker.history().number_failure();
-            self.unseen.push(Unseen { work, endpoint, is_flush, failure, number });
+            self.unseen.insert(work, Unseen { endpoint, is_flush, failure, number });
         }
     }
 
-    /// A flush speaks for the work that has ended before it.
-    pub fn note_seen(&mut self, work: Work) {
-        let Some(at) = self.unseen.iter().position(|unseen| unseen.work == work) else { return };
-        let Unseen { endpoint, is_flush, number, .. } = self.unseen.remove(at);
-        if is_flush {
+    /// Notes that a handle has shown its failure. That of a flush also covers the failures of all work before it.
+    pub fn note_seen(&mut self, work: WorkerWork) {
+        if let Some(Unseen { endpoint, is_flush: true, number, .. }) = self.unseen.remove(&work) {
             self.forget_failures(endpoint, number);
         }
     }
 
-    /// The handle is gone, so only a flush or a close can show the failure.
+    /// Moves a failure to the endpoint's history as its handle is dropped, since now only a flush or a close can
+    /// show it.
     #[cold]
-    pub fn note_unwatched(&mut self, work: Work) {
-        let Some(at) = self.unseen.iter().position(|unseen| unseen.work == work) else { return };
-        let Unseen { endpoint, failure, number, .. } = self.unseen.remove(at);
+    pub fn note_unwatched(&mut self, work: WorkerWork) {
+        let Some(Unseen { endpoint, failure, number, .. }) = self.unseen.remove(&work) else {
+            return;
+        };
         let history = self.worker.history();
         let loss = match endpoint {
             Some(endpoint) => history.get(endpoint).map(|record| &mut record.lost),
@@ -57,10 +52,10 @@ impl Shard {
         self.forget_failures(Some(endpoint), u64::MAX);
     }
 
-    /// Forgets those of an endpoint, or of all, whose numbers are below `end`.
+    /// Forgets the failures whose numbers are below `end`, of one endpoint or of all.
     fn forget_failures(&mut self, endpoint: Option<EndpointId>, end: u64) {
         let is_covered = |other| endpoint.is_none() || endpoint == other;
-        self.unseen.retain(|unseen| unseen.number >= end || !is_covered(unseen.endpoint));
+        self.unseen.retain(|_, unseen| unseen.number >= end || !is_covered(unseen.endpoint));
         let forget = |loss: &mut Option<Loss>| _ = loss.take_if(|loss| loss.newest < end);
         let history = self.worker.history();
         match endpoint {
@@ -72,7 +67,7 @@ impl Shard {
         }
     }
 
-    /// Begins to close every endpoint. Returns all that are remembered, as if each had been closed.
+    /// Begins to close every endpoint. Returns those and the ended ones that are remembered, all marked as closed.
     pub fn close_all(&mut self) -> Vec<EndpointId> {
         for endpoint in self.worker.control.endpoints() {
             _ = self.worker.close(endpoint);
@@ -84,27 +79,30 @@ impl Shard {
         }))
     }
 
-    /// The first failure of an endpoint that the application has not seen. That of a flush of all may be
-    /// any endpoint's.
+    /// The first failure of an endpoint that the application has not seen. A failed flush of all endpoints counts
+    /// for each of them.
     pub fn loss(&mut self, endpoint: EndpointId) -> Option<Failure> {
         let held =
-            self.unseen.iter().find(|unseen| unseen.endpoint.is_none_or(|it| it == endpoint));
+            self.unseen.values().filter(|unseen| unseen.endpoint.is_none_or(|it| it == endpoint));
+        let held = held.min_by_key(|unseen| unseen.number);
         let history = self.worker.history();
         let lost = history.get(endpoint).filter(|record| !record.was_given_up)?.lost;
         lost.or(history.unattributed).map(|loss| loss.first).or(held.map(|unseen| unseen.failure))
     }
 
-    /// What a close of an endpoint that has ended fails with, once.
+    /// Takes the error that a close of an ended endpoint reports. A second call finds none.
     pub fn take_loss(&mut self, endpoint: EndpointId) -> Option<Error> {
         let failure = self.loss(endpoint)?;
         self.acknowledge_failures(endpoint);
-        self.unseen.retain(|unseen| unseen.endpoint.is_some());
+        self.unseen.retain(|_, unseen| unseen.endpoint.is_some());
         self.worker.history().unattributed = None;
         let reason = self.worker.history().get(endpoint)?.ending;
         let reason = reason.filter(|reason| !matches!(reason, Reason::Closed | Reason::Incomplete));
-        let detail = reason.map(|reason| match self.worker.control.ending(endpoint) {
-            Some(Error::Connect { detail: Some(detail), .. }) => format!("{reason}: {detail}"),
-            _ => reason.to_string(),
+        let detail = reason.map(|reason| {
+            match self.worker.control.ending(endpoint).and_then(|it| it.detail.as_ref()) {
+                Some(detail) => format!("{reason}: {detail}"),
+                _ => reason.to_string(),
+            }
         });
         Some(Error::Incomplete { failure, detail })
     }

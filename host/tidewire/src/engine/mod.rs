@@ -1,46 +1,47 @@
 //! Workers that any thread can use, each with a thread that makes its progress.
 
+mod block_ids;
 mod flow;
 mod handles;
 mod importers;
-mod lock;
 mod losses;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod notifications;
 mod peer;
 mod regions;
+mod room;
 mod shard;
-mod station;
-mod sync;
-mod tickets;
+mod statistics;
 mod translation;
 mod wait;
 
+pub use block_ids::BlockIds;
 pub use flow::PeerFlow;
 pub use handles::{Batch, FlushAll, Request};
-pub use peer::{OwnedNotification, Peer};
+pub use notifications::OwnedNotification;
+pub use peer::Peer;
 
-pub(crate) use regions::Home;
-
+use crate::base::Spinner;
+use crate::handoff::Waiter;
+use crate::handoff::{EventFdWakeup, Mutex};
 use crate::{
-    Address, Builder, Counters, EndpointId, Error, Event, Limits, Object, Peaks, RailCounters,
-    RailInfo, Refusal, Result, Worker,
+    Address, Builder, Counters, EndpointId, Error, Event, Object, Peaks, RailCounters, RailInfo,
+    Refusal, RequestId, Result, Worker,
 };
-use handles::Handle;
-use shard::{EVENT, NOTIFICATION, Scope, Shard, Station, Work};
-use station::Waiter;
+use handles::WorkGuard;
+use shard::{EVENT, Shard, SharedWorker, WorkScope, WorkerWork};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use sync::{EventBell, Mutex};
 use tidewire_fork::SignalsBlocked;
 use wait::{block, until};
 
 /// The most progress threads of an engine.
-pub const THREADS_MAX: usize = station::STATIONS_MAX;
-/// A progress thread stays awake for this long after its last work.
-const LINGER: Duration = Duration::from_micros(100);
+pub const THREADS_MAX: usize = crate::handoff::WORKERS_MAX;
 
 /// A [`Worker`] for programs with threads or futures: it makes progress by itself, and sleeps when
 /// there is none to make.
@@ -72,16 +73,20 @@ pub struct Engine {
 }
 
 struct Inner {
-    stations: Vec<Arc<Station>>,
+    workers: Vec<Arc<SharedWorker>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     address: Address,
     rails: Vec<RailInfo>,
-    /// Stations take turns at new endpoints,
+    /// Counts the calls of `connect`, so that the workers get new endpoints in turn.
     calls: AtomicUsize,
-    /// and at being asked first for events and notifications.
+    /// Counts the looks for events and notifications, so that each worker is asked first in turn.
     rounds: AtomicUsize,
-    /// Keeps the workers' names alike.
+    /// Held while a name is published or taken back, so that all workers have the same names.
     naming: Mutex<()>,
+    /// The last list of block ids. The next one is stored behind it, if its region has room.
+    last_ids: Mutex<Option<BlockIds>>,
+    #[cfg(feature = "metrics")]
+    metrics_source: Arc<metrics::MetricsSource>,
 }
 
 impl Builder {
@@ -91,21 +96,27 @@ impl Builder {
         if !(1..=THREADS_MAX).contains(&threads) {
             return Err(Refusal::Invalid("an engine has 1 to 16 progress threads").into());
         }
+        if !cfg!(feature = "metrics") && self.metrics.is_some() {
+            return Err(Refusal::Invalid(
+                "the setting `metrics` needs the feature `metrics` of tidewire",
+            )
+            .into());
+        }
+        self.unread_bytes_max /= threads as u64;
         let mut workers = vec![self.clone().build()?];
-        self.config.alias = workers[0].address().worker;
-        self.control.listen.set_port(0);
+        self.config.alias = workers[0].address().0.worker;
+        self.net.listen.set_port(0);
         for _ in 1..threads {
             let mut worker = self.clone().build()?;
-            let shared = worker.control.share_address(&mut workers[0].control);
+            let shared = worker.control.share_address(&mut worker.core, &mut workers[0].control);
             shared.map_err(|cause| Error::system("share an address between threads", cause))?;
             workers.push(worker);
         }
-        let inner = Inner::start(workers, &self.limits);
-        Ok(Engine {
-            inner: Arc::new(
-                inner.map_err(|cause| Error::system("start a progress thread", cause))?,
-            ),
-        })
+        let inner = Inner::start(workers)
+            .map_err(|cause| Error::system("start a progress thread", cause))?;
+        #[cfg(feature = "metrics")]
+        self.metrics.map(|address| metrics::serve(address, &inner.metrics_source)).transpose()?;
+        Ok(Engine { inner: Arc::new(inner) })
     }
 }
 
@@ -137,13 +148,11 @@ impl Engine {
     pub fn begin_close(&self) -> Result<Vec<Peer>> {
         self.check_process()?;
         let mut peers = Vec::new();
-        for station in self.stations() {
+        for shared in self.workers() {
             // After a shutdown there is nothing to close.
-            let endpoints = station.feed(Shard::close_all).unwrap_or_default();
+            let endpoints = shared.update(Shard::close_all).unwrap_or_default();
             peers.extend(
-                endpoints
-                    .into_iter()
-                    .map(|endpoint| Peer { station: Arc::clone(station), endpoint }),
+                endpoints.into_iter().map(|endpoint| Peer { shared: Arc::clone(shared), endpoint }),
             );
         }
         Ok(peers)
@@ -156,9 +165,19 @@ impl Engine {
         self.inner.shutdown();
     }
 
+    /// Whether this process is a forked child of the one that made the engine. If so, it may only drop the engine.
+    pub fn is_inherited(&self) -> bool {
+        self.check_process().is_err()
+    }
+
     /// Where peers can connect.
     pub fn address(&self) -> Address {
         self.inner.address
+    }
+
+    /// Whether peers can connect at its bare `HOST:PORT`, since it has a token or is open to all.
+    pub fn takes_bare_addresses(&self) -> bool {
+        self.workers()[0].inspect(|shard| shard.worker.control.takes_bare_addresses())
     }
 
     /// Its rails, each with the reason for its driver.
@@ -167,22 +186,32 @@ impl Engine {
     }
 }
 
-/// Peers, and what comes from them. Each event and notification goes to one caller.
+/// Peers, and what comes from them. Each event goes to one caller.
 impl Engine {
     /// Begins to connect.
     pub fn connect(&self, address: Address) -> Result<Peer> {
-        let station =
-            &self.stations()[self.inner.calls.fetch_add(1, Relaxed) % self.stations().len()];
-        let endpoint = station.feed(|shard| shard.worker.connect(address))??;
-        Ok(Peer { station: Arc::clone(station), endpoint })
+        let shared = &self.workers()[self.inner.calls.fetch_add(1, Relaxed) % self.workers().len()];
+        let endpoint = shared.update(|shard| shard.worker.connect(address))??;
+        Ok(Peer { shared: Arc::clone(shared), endpoint })
     }
 
-    /// The peer that an [`Event`] names, unless its endpoint has ended.
+    /// The peer that an [`Event`] names. Each thread remembers the last 4,096 that have ended.
     pub fn peer(&self, endpoint: EndpointId) -> Result<Peer> {
-        let seat =
-            self.each(|worker| worker.endpoint_info(endpoint).is_ok()).position(|knows| knows);
-        let station = &self.stations()[seat.ok_or(Refusal::Stale(Object::Endpoint))?];
-        Ok(Peer { station: Arc::clone(station), endpoint })
+        let index = self.each(|worker| worker.last_info(endpoint).is_ok()).position(|knows| knows);
+        let shared = &self.workers()[index.ok_or(Refusal::Stale(Object::Endpoint))?];
+        Ok(Peer { shared: Arc::clone(shared), endpoint })
+    }
+
+    /// The peers whose endpoints have not ended, whichever side called.
+    pub fn peers(&self) -> Vec<Peer> {
+        let of_worker = |shared: &Arc<SharedWorker>| {
+            let mut endpoints = shared.inspect(|shard| shard.worker.control.endpoints());
+            endpoints.sort_by_key(|endpoint| endpoint.slot());
+            Vec::from_iter(
+                endpoints.into_iter().map(|endpoint| Peer { shared: Arc::clone(shared), endpoint }),
+            )
+        };
+        self.workers().iter().flat_map(of_worker).collect()
     }
 
     /// Takes news of peers and lanes, if there is any. Each peer's comes in order.
@@ -192,56 +221,41 @@ impl Engine {
 
     /// Ends with the next event. Dropping it loses none.
     pub async fn next_event(&self) -> Result<Event> {
-        until(self.stations(), |waiter| self.take_event(waiter)).await
+        until(self.workers(), |waiter| self.take_event(waiter)).await
     }
 
     /// Blocks until there is an event.
     pub fn wait_event(&self, timeout: Duration) -> Result<Event> {
-        block(self.stations(), timeout, |waiter| self.take_event(waiter))
-    }
-
-    /// Takes a notification, if there is one.
-    pub fn notification(&self) -> Option<OwnedNotification> {
-        self.take_notice(Waiter::Nobody).ok()?
-    }
-
-    /// Ends with the next notification. Dropping it loses none.
-    pub async fn next_notification(&self) -> Result<OwnedNotification> {
-        until(self.stations(), |waiter| self.take_notice(waiter)).await
-    }
-
-    /// Blocks until there is a notification.
-    pub fn wait_notification(&self, timeout: Duration) -> Result<OwnedNotification> {
-        block(self.stations(), timeout, |waiter| self.take_notice(waiter))
+        block(self.workers(), timeout, |waiter| self.take_event(waiter))
     }
 
     /// As [`Worker::flush_all`].
     pub fn flush_all(&self) -> Result<FlushAll> {
-        let tickets = Station::start_all(
-            self.stations(),
-            Scope::FlushAll,
+        let work_ids = SharedWorker::start_all(
+            self.workers(),
+            WorkScope::FlushAll,
             |shard| Ok(shard.worker.core.check_room_for_flush()?),
-            |shard| shard.worker.flush_all().map(Work::Request),
+            |shard| shard.worker.flush_all().map(WorkerWork::Request),
         )?;
-        Ok(FlushAll(std::array::from_fn(|seat| {
-            tickets[seat].map(|ticket| Handle::new(&self.stations()[seat], ticket))
+        Ok(FlushAll(std::array::from_fn(|index| {
+            work_ids[index].map(|work_id| WorkGuard::new(&self.workers()[index], work_id))
         })))
     }
 }
 
 /// Counters, for each progress thread in turn. Reading them allocates nothing.
 impl Engine {
-    /// How often it has had to do more than post.
+    /// How often each worker has had to do more than post.
     pub fn counters(&self) -> impl Iterator<Item = Counters> {
         self.each(|worker| worker.counters())
     }
 
-    /// Those of one of the [`rails`](Self::rails).
+    /// The counters of one of the [`rails`](Self::rails).
     pub fn rail_counters(&self, rail: usize) -> impl Iterator<Item = Result<RailCounters>> {
         self.each(move |worker| worker.rail_counters(rail))
     }
 
-    /// The most that its pools have held.
+    /// The most that each worker's pools have held.
     pub fn peaks(&self) -> impl Iterator<Item = Peaks> {
         self.each(|worker| worker.peaks())
     }
@@ -249,41 +263,34 @@ impl Engine {
 
 impl Engine {
     /// Fails in a forked child.
-    pub(crate) fn check_process(&self) -> Result<()> {
-        Ok(self.stations()[0].check_process()?)
+    fn check_process(&self) -> Result<()> {
+        Ok(self.workers()[0].check_process()?)
     }
 
-    fn stations(&self) -> &[Arc<Station>] {
-        &self.inner.stations
+    fn workers(&self) -> &[Arc<SharedWorker>] {
+        &self.inner.workers
     }
 
     fn each<T>(&self, look: impl Fn(&mut Worker) -> T) -> impl Iterator<Item = T> {
-        self.stations().iter().map(move |station| station.inspect(|shard| look(&mut shard.worker)))
+        self.workers().iter().map(move |shared| shared.inspect(|shard| look(&mut shard.worker)))
     }
 
     fn take_event(&self, waiter: Waiter) -> Result<Option<Event>> {
         self.take(EVENT, waiter, |_, shard| shard.event())
     }
 
-    fn take_notice(&self, waiter: Waiter) -> Result<Option<OwnedNotification>> {
-        self.take(NOTIFICATION, waiter, |station, shard| {
-            let (endpoint, bytes) = shard.notification()?;
-            Some(OwnedNotification::new(Peer { station: Arc::clone(station), endpoint }, bytes))
-        })
-    }
-
-    /// A shutdown is reported only once no station has anything left.
+    /// Asks each worker in turn until one has something. A shutdown is reported only once none has anything left.
     fn take<T>(
         &self,
         news: u8,
         waiter: Waiter,
-        take: impl Fn(&Arc<Station>, &mut Shard) -> Option<T>,
+        mut take: impl FnMut(&Arc<SharedWorker>, &mut Shard) -> Option<T>,
     ) -> Result<Option<T>> {
-        let first = self.inner.rounds.fetch_add(1, Relaxed) % self.stations().len();
-        let (before, after) = self.stations().split_at(first);
+        let first = self.inner.rounds.fetch_add(1, Relaxed) % self.workers().len();
+        let (before, after) = self.workers().split_at(first);
         let mut nothing = None;
-        for station in after.iter().chain(before) {
-            match station.find(news, waiter, |shard| take(station, shard)) {
+        for shared in after.iter().chain(before) {
+            match shared.find(news, waiter, |shard| take(shared, shard)) {
                 Ok(Some(found)) => return Ok(Some(found)),
                 Ok(None) => nothing = Some(Ok(None)),
                 Err(closed) => _ = nothing.get_or_insert(Err(closed)),
@@ -298,34 +305,41 @@ impl fmt::Debug for Engine {
         out.debug_struct("Engine")
             .field("address", &self.address())
             .field("rails", &self.rails())
-            .field("threads", &self.stations().len())
+            .field("threads", &self.workers().len())
             .finish_non_exhaustive()
     }
 }
 
 impl Inner {
-    fn start(workers: Vec<Worker>, limits: &Limits) -> std::io::Result<Self> {
-        let mut inner = Self {
-            stations: Vec::new(),
+    fn start(workers: Vec<Worker>) -> std::io::Result<Self> {
+        let (address, rails) = (workers[0].address(), workers[0].rails().to_vec());
+        let shared = |worker: Worker| {
+            let wakeup = EventFdWakeup::new(worker.control.wake_fd()?, worker.process)?;
+            Ok(Arc::new(SharedWorker::new(Shard::new(worker), wakeup, RequestId::SLOTS)))
+        };
+        let workers: Vec<_> = workers.into_iter().map(shared).collect::<std::io::Result<_>>()?;
+        let inner = Self {
+            #[cfg(feature = "metrics")]
+            metrics_source: metrics::MetricsSource::new(&workers, &rails),
+            workers,
             threads: Mutex::new(Vec::new()),
-            address: workers[0].address(),
-            rails: workers[0].rails().to_vec(),
+            address,
+            rails,
             calls: AtomicUsize::new(0),
             rounds: AtomicUsize::new(0),
             naming: Mutex::new(()),
+            last_ids: Mutex::new(None),
         };
-        let tickets_max = limits.requests + limits.batches;
         let _while_spawning = SignalsBlocked::new();
-        for (seat, worker) in workers.into_iter().enumerate() {
-            let bell = EventBell::new(worker.control.wake_fd()?, worker.birthplace)?;
-            let station = Arc::new(Station::new(Shard::new(worker, limits), bell, tickets_max));
-            inner.stations.push(Arc::clone(&station));
+        for (index, shared) in inner.workers.iter().cloned().enumerate() {
             let thread =
-                thread::Builder::new().name(format!("tidewire-{seat}")).spawn(move || {
-                    let mut idle_since = None;
-                    station.serve(|moved| {
-                        idle_since = idle_since.filter(|_| !moved);
-                        moved || idle_since.get_or_insert_with(Instant::now).elapsed() < LINGER
+                thread::Builder::new().name(format!("tidewire-{index}")).spawn(move || {
+                    let mut spinner = Spinner::NEW;
+                    shared.serve(|moved| {
+                        if moved {
+                            spinner.note_work(Instant::now);
+                        }
+                        moved || spinner.spins(Instant::now())
                     });
                 })?;
             inner.threads.lock().push(thread);
@@ -334,13 +348,14 @@ impl Inner {
     }
 
     fn shutdown(&self) {
-        self.stations.iter().for_each(|station| station.stop());
+        self.workers.iter().for_each(|shared| shared.stop());
         let threads = std::mem::take(&mut *self.threads.lock());
-        if self.stations.iter().any(|station| station.check_process().is_err()) {
-            // Their ids mean nothing here, or name new threads.
+        if self.workers.iter().any(|shared| shared.check_process().is_err()) {
+            // A forked child lacks these threads, and their ids may name new ones, so they must not be joined.
             return std::mem::forget(threads);
         }
-        // A waker may bring a progress thread here. One that has panicked has said so.
+        // A waker may run this on a progress thread, which cannot join itself. A thread that has panicked has
+        // printed why.
         for thread in threads.into_iter().filter(|it| it.thread().id() != thread::current().id()) {
             _ = thread.join();
         }

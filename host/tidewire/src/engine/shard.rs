@@ -1,88 +1,104 @@
-//! One progress thread's worker, as a machine that a station can drive.
+//! One progress thread's worker, with the state that the engine keeps beside it.
 
 use super::importers::Importers;
 use super::losses::Unseen;
-use super::station::{self, Closed, Machine, Outcome};
-use super::sync::EventBell;
-use super::translation::Translation;
-use crate::fork::Birthplace;
-use crate::memory::Bytes;
-use crate::{
-    BatchId, EndpointId, Error, Event, Failure, Limits, NOTIFICATION_BYTES_MAX, Reason, Refusal,
-    RequestId, Resource, Result, Worker,
-};
-use std::ops::Range;
-use std::time::Duration;
+use crate::handoff::{Closed, DrivenWorker, Outcome};
 
-/// Kinds of news: something has happened on a control channel,
+use super::statistics::Statistics;
+use super::translation::Translation;
+use crate::handoff::EventFdWakeup;
+use crate::memory::Bytes;
+use crate::rail::Rail;
+use crate::{
+    BatchId, EndpointId, Error, Event, Failure, Reason, Refusal, RequestId, Resource, Result,
+    Worker,
+};
+use rustc_hash::FxHashMap;
+use std::time::Duration;
+use tidewire_fork::OwningProcess;
+use tidewire_tcp::Tcp;
+
+/// The kinds of news for which a caller can wait. This one says that something has happened on a control channel.
 pub(super) const CONTROL: u8 = 1;
-/// an event can be taken,
+/// An event can be taken.
 pub(super) const EVENT: u8 = 2;
-/// a notification can,
+/// A notification can be taken.
 pub(super) const NOTIFICATION: u8 = 4;
-/// or work may have ended, which makes room for more.
+/// Work may have ended, which makes room for more.
 pub(super) const ROOM: u8 = 8;
 
-/// A worker whose driver cannot wake it sleeps this long at first, and a quarter longer each time,
+/// A worker whose driver cannot wake it sleeps this long at first, and a quarter longer each time.
 const NAP_MIN: Duration = Duration::from_micros(50);
-/// up to this.
+/// The longest sleep of a worker whose driver cannot wake it.
 const NAP_MAX: Duration = Duration::from_millis(20);
-/// One whose driver can sleeps for at most this.
+/// The longest sleep of a worker whose driver can wake it.
 const SLEEP_MAX: Duration = Duration::from_secs(1);
 
-pub(super) type Station = station::Station<Shard, EventBell>;
+pub(super) type SharedWorker = crate::handoff::SharedWorker<Shard, EventFdWakeup>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Work {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum WorkerWork {
     Request(RequestId),
     Batch(BatchId),
 }
 
-/// Whose work it is.
+/// The endpoints to which a piece of work belongs.
 #[derive(Clone, Copy)]
-pub(super) enum Scope {
+pub(super) enum WorkScope {
     Endpoint(EndpointId),
-    /// The failure of a flush stands for those before it.
+    /// A flush of one endpoint, whose failure stands for the failures of the work before it.
     Flush(EndpointId),
     FlushAll,
 }
 
+impl WorkScope {
+    pub const fn endpoint(self) -> Option<EndpointId> {
+        match self {
+            Self::Endpoint(endpoint) | Self::Flush(endpoint) => Some(endpoint),
+            Self::FlushAll => None,
+        }
+    }
+}
+
+/// One of an engine's workers, which serves a share of the peers.
 pub(super) struct Shard {
     pub worker: Worker,
     pub translation: Translation,
     pub importers: Importers,
-    /// In the order in which they ended.
-    pub unseen: Vec<Unseen>,
-    /// The sender of a notification that was taken to see whether there is one, and its bytes.
-    held: (Option<EndpointId>, Vec<u8>),
+    pub unseen: FxHashMap<WorkerWork, Unseen>,
+    pub statistics: Statistics,
     /// The control channel's count of changes when news of them was last given.
     changes: u64,
-    /// It is [`NAP_MIN`] from any change of the work until the next sleep.
+    /// Whether work may have ended since news was last given.
+    has_moved: bool,
     nap: Duration,
-    /// The station's slots are the worker's for requests, and then those for batches.
-    batch_slots: Range<usize>,
 }
 
 impl Shard {
-    pub fn new(mut worker: Worker, limits: &Limits) -> Self {
+    pub fn new(mut worker: Worker) -> Self {
         worker.registry.is_retiring = true;
-        let request_slots = RequestId::slots(limits);
-        let held = (None, Vec::with_capacity(NOTIFICATION_BYTES_MAX));
+        worker.core.rails().iter_mut().filter_map(Rail::tcp).for_each(Tcp::expect_progress);
         Self {
+            statistics: Statistics::new(worker.rails().len()),
             worker,
             translation: Translation::default(),
             importers: Importers::default(),
-            unseen: Vec::new(),
-            held,
+            unseen: FxHashMap::default(),
             changes: 0,
+            has_moved: false,
             nap: NAP_MIN,
-            batch_slots: request_slots..request_slots + limits.batches,
         }
     }
 
-    pub fn notification(&mut self) -> Option<(EndpointId, &[u8])> {
-        self.hold_notification();
-        Some((self.held.0.take()?, &self.held.1))
+    /// The sender and the length of the next notification.
+    pub fn peek_notification(&mut self) -> Option<(EndpointId, usize)> {
+        self.worker.unread.collect(&mut self.worker.core);
+        self.worker.unread.peek()
+    }
+
+    /// Moves the next notification into a buffer of exactly its length.
+    pub fn take_notification(&mut self, buffer: &mut [u8]) {
+        self.worker.unread.take_into(&mut self.worker.core, buffer);
     }
 
     pub fn event(&mut self) -> Option<Event> {
@@ -96,43 +112,37 @@ impl Shard {
         })
     }
 
-    pub fn cancel(&mut self, work: Work) -> Result<()> {
-        self.nap = NAP_MIN;
+    pub fn cancel(&mut self, work: WorkerWork) -> Result<()> {
+        self.has_moved = true;
         match work {
-            Work::Request(request) => self.worker.cancel(request),
-            Work::Batch(batch) => self.worker.cancel_batch(batch),
+            WorkerWork::Request(request) => self.worker.cancel(request),
+            WorkerWork::Batch(batch) => self.worker.cancel_batch(batch),
         }
     }
 
-    /// Returns whether one is held.
-    fn hold_notification(&mut self) -> bool {
-        let (from, bytes) = &mut self.held;
-        if from.is_none()
-            && let Some(notification) = self.worker.notification()
-        {
-            *from = Some(notification.endpoint);
-            notification.bytes.clone_into(bytes);
-        }
-        from.is_some()
-    }
-}
-
-impl Machine for Shard {
-    type Key = Work;
-    type Tag = Scope;
-    type Failure = Failure;
-    /// The memory of dropped regions, whose owners may do anything as they go.
-    type Litter = Vec<Bytes>;
-
-    fn slots(&self) -> usize {
-        self.batch_slots.end
+    pub fn expire(&mut self, batch: BatchId) -> Result<()> {
+        self.has_moved = true;
+        self.worker.expire_batch(batch)
     }
 
     #[inline(always)]
-    fn slot(&self, work: Work) -> usize {
+    const fn note_movement(&mut self) {
+        (self.has_moved, self.nap) = (true, NAP_MIN);
+    }
+}
+
+impl DrivenWorker for Shard {
+    type Key = WorkerWork;
+    type Tag = WorkScope;
+    type Failure = Failure;
+    /// The memory of dropped regions, whose owners may do anything as they go.
+    type DeferredDrops = Vec<Bytes>;
+
+    #[inline(always)]
+    fn slot(&self, work: WorkerWork) -> usize {
         match work {
-            Work::Request(request) => request.slot(),
-            Work::Batch(batch) => self.batch_slots.start + batch.slot(),
+            WorkerWork::Request(request) => request.slot(),
+            WorkerWork::Batch(batch) => batch.slot(),
         }
     }
 
@@ -140,47 +150,53 @@ impl Machine for Shard {
     fn progress(&mut self) -> bool {
         let moved = self.worker.progress();
         if moved {
-            self.nap = NAP_MIN;
+            self.note_movement();
         }
         moved
     }
 
-    /// A success has an atomic's old value,
+    /// The value of a success is an atomic's old value, and otherwise 0.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn ended_request(&mut self) -> Option<(Work, Outcome<Self>)> {
+    fn ended_request(&mut self) -> Option<(WorkerWork, Outcome<Self>)> {
         let completion = self.worker.completion()?;
-        Some((Work::Request(completion.request), completion.result))
+        Some((WorkerWork::Request(completion.request), completion.result))
     }
 
-    /// or a batch's bytes.
+    /// The value of a success is the number of the batch's bytes.
     #[inline(always)]
-    fn ended_batch(&mut self) -> Option<(Work, Outcome<Self>)> {
+    fn ended_batch(&mut self) -> Option<(WorkerWork, Outcome<Self>)> {
         let batch = self.worker.core.ended_batch()?;
         let status = self.worker.batch_status(batch).ok()?;
-        Some((Work::Batch(batch), status.result?.map(|()| status.bytes)))
+        Some((WorkerWork::Batch(batch), status.result?.map(|()| status.bytes)))
     }
 
-    #[inline]
-    fn note_failure(&mut self, work: Work, scope: Scope, failure: Failure) {
-        self.note_unseen(work, scope, failure);
+    fn note_end(&mut self, work: WorkerWork, scope: WorkScope, outcome: Outcome<Self>) {
+        if let Err(failure) = outcome {
+            self.note_unseen(work, scope, failure);
+        }
+        self.statistics.count(&mut self.worker, work, scope, outcome.err());
     }
 
     fn news(&mut self, wanted: u8) -> u8 {
-        let changes = self.worker.control.changes();
+        let has_event = self.worker.has_event();
+        // An endpoint also comes further without the control channel, as when its lane's probe returns.
+        let changes = self.worker.control.changes() + self.worker.journal.count;
         let is_changed = std::mem::replace(&mut self.changes, changes) != changes;
-        let has_notification = wanted & NOTIFICATION != 0 && self.hold_notification();
+        let has_moved = std::mem::take(&mut self.has_moved);
+        let has_notification = wanted & NOTIFICATION != 0 && self.worker.unread.peek().is_some();
         (u8::from(is_changed) * CONTROL)
-            | (u8::from(self.worker.has_event()) * EVENT)
+            | (u8::from(has_event) * EVENT)
             | (u8::from(has_notification) * NOTIFICATION)
-            | (u8::from(is_changed || self.nap == NAP_MIN) * ROOM)
+            | (u8::from(is_changed || has_moved) * ROOM)
     }
 
-    fn free(&mut self, work: Work) {
+    fn free(&mut self, work: WorkerWork) {
         if !self.unseen.is_empty() {
             self.note_unwatched(work);
         }
-        if let Work::Batch(batch) = work {
+        if let WorkerWork::Batch(batch) = work {
             _ = self.worker.free_batch(batch);
+            self.has_moved = true;
         }
     }
 
@@ -188,20 +204,20 @@ impl Machine for Shard {
         let is_armed = self.worker.core.arm();
         let progress = self.worker.core.progress();
         if self.worker.upkeep(Duration::ZERO) || !progress.idle || progress.chores {
-            self.nap = NAP_MIN;
+            self.note_movement();
             return None;
         }
         self.nap = NAP_MAX.min(self.nap + self.nap / 4);
         let timeout = if is_armed { SLEEP_MAX } else { self.nap };
-        Some(timeout.min(self.worker.control.patience(&self.worker.core)))
+        Some(timeout.min(self.worker.control.max_wait(&self.worker.core)))
     }
 
     #[inline(always)]
-    fn has_litter(&self) -> bool {
+    fn has_deferred_drops(&self) -> bool {
         !self.worker.registry.retired.is_empty()
     }
 
-    fn litter(&mut self) -> Self::Litter {
+    fn take_deferred_drops(&mut self) -> Self::DeferredDrops {
         std::mem::take(&mut self.worker.registry.retired)
     }
 
@@ -211,8 +227,8 @@ impl Machine for Shard {
         self.worker.control.hang_up_all(&mut self.worker.core);
     }
 
-    fn wreck(&mut self) {
-        self.worker.is_wrecked = true;
+    fn poison(&mut self) {
+        self.worker.is_poisoned = true;
         self.worker.control.hang_up_all(&mut self.worker.core);
     }
 }
@@ -221,7 +237,7 @@ impl From<Closed> for Error {
     fn from(closed: Closed) -> Self {
         match closed {
             Closed::Stopped => Self::ShutDown,
-            Closed::Inherited => Refusal::Invalid(Birthplace::ADVICE).into(),
+            Closed::Inherited => Refusal::Invalid(OwningProcess::ADVICE).into(),
             Closed::Full => Refusal::Full(Resource::Requests).into(),
         }
     }

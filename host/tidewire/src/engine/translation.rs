@@ -1,5 +1,5 @@
-//! An application names a region as the engine's first worker knows it. Each other worker has an id
-//! of its own for it, which is put in here.
+//! Translating region ids. The application names a region as the engine's first worker knows it, and each other
+//! worker has an id of its own for that region.
 
 use crate::{
     BatchId, BatchOptions, BlockList, Blocks, EndpointId, Local, Operation, Remote, Result, Task,
@@ -7,7 +7,7 @@ use crate::{
 };
 use std::mem::take;
 
-/// Room for a batch in its worker's terms. It grows to fit the largest, and is then used again.
+/// Scratch space for a batch with translated ids. It grows to fit the largest batch, and is then used again.
 #[derive(Default)]
 pub(super) struct Translation {
     pairs: Vec<(Local, Remote)>,

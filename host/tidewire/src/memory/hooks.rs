@@ -1,8 +1,9 @@
 //! Memory that only the application knows how to copy.
 
 use crate::Atomic;
+use crate::base::lock;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use tidewire_core::memory::Fault;
 
 const RELAY_BYTES: usize = 64 << 10;
@@ -21,19 +22,21 @@ pub trait CopyHooks: Send + Sync + 'static {
 }
 
 pub(super) struct Hooked {
-    /// Without them, every copy fails.
+    /// `None` for device memory that only a NIC can reach, of which every copy fails.
     hooks: Option<Box<dyn CopyHooks>>,
     length: u64,
+    /// Whether transfers go through stages, and leave the hooks to the application's own copies.
+    pub is_staged: bool,
     /// Hooks get plain slices, so they are never shown a bounce buffer, which peers can write.
     relay: Mutex<Box<[u8]>>,
     atomics: Mutex<()>,
 }
 
 impl Hooked {
-    pub fn new(hooks: Option<Box<dyn CopyHooks>>, length: u64) -> Self {
-        let relay_bytes_max = if hooks.is_some() { RELAY_BYTES as u64 } else { 1 };
+    pub fn new(hooks: Option<Box<dyn CopyHooks>>, length: u64, is_staged: bool) -> Self {
+        let relay_bytes_max = if hooks.is_some() && !is_staged { RELAY_BYTES as u64 } else { 1 };
         let relay = vec![0; length.clamp(1, relay_bytes_max) as usize].into();
-        Self { hooks, length, relay: Mutex::new(relay), atomics: Mutex::new(()) }
+        Self { hooks, length, is_staged, relay: Mutex::new(relay), atomics: Mutex::new(()) }
     }
 
     pub const fn length(&self) -> u64 {
@@ -79,12 +82,8 @@ impl Hooked {
     }
 }
 
-/// The core's failure has no room for the hook's own words, so they go to the log.
+/// Logs a hook's error, for which the core's `Fault` has no room.
 pub(super) fn fault(error: io::Error) -> Fault {
     tracing::warn!(?error, "a copy hook failed");
     Fault
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,7 +6,8 @@
 
 /// The low bits of an address are kept, so that pages of up to 1 GiB stay aligned.
 const KEPT_BITS: u32 = 30;
-/// The high bits count on within these, which lie above the addresses of every program.
+/// The high bits of a range are a counter that wraps within these values, which lie above the addresses of every
+/// program.
 const GENERATIONS: std::ops::Range<u64> = 1 << (57 - KEPT_BITS)..1 << (63 - KEPT_BITS);
 
 /// Deals out ranges, of which none meets an earlier one before some 2³³ have been dealt.

@@ -1,30 +1,17 @@
 //! Memory that devices and other threads may write at any time.
 //!
-//! No Rust reference to it is ever made, except to an atomic word. Longer copies go through a call
+//! No Rust reference to it is ever made, except to atomics. Longer copies go through a call
 //! that the compiler cannot see into, so it can assume nothing about the bytes: to Rust, that call
 //! is a run of relaxed atomic accesses. A copy that races with a write gets some mix of old and new.
 
 use crate::Atomic;
 use std::any::Any;
-use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, fence};
-use tidewire_core::memory::{Fault, SharedBytes};
-
-static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
-    libc::memmove;
-
-/// # Safety
-///
-/// Both ranges must be allocated, and `to` writable.
-unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
-    fence(Release);
-    // SAFETY: the static is a valid function pointer, and the caller answers for the ranges.
-    unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), length) };
-    fence(Acquire);
-}
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
+use tidewire_core::memory::Fault;
+use tidewire_shm::{acquire, copy_bytes};
 
 #[derive(Clone)]
 pub(super) struct Shared {
@@ -37,7 +24,7 @@ pub(super) struct Shared {
 
 // SAFETY: every access to the bytes is atomic or opaque, and the owner is `Send` and `Sync`.
 unsafe impl Send for Shared {}
-// SAFETY: as above.
+// SAFETY: every access to the bytes is atomic or opaque, also through a shared reference.
 unsafe impl Sync for Shared {}
 
 impl Shared {
@@ -77,10 +64,10 @@ impl Shared {
     /// An aligned word is read in one piece.
     pub fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
         let from = self.range(offset, into.len()).ok_or(Fault)?;
-        match self.load(offset).filter(|_| into.len() == 8) {
+        match (into.len() == 8).then(|| self.load(offset)).flatten() {
             Some(value) => into.copy_from_slice(&value.to_ne_bytes()),
             // SAFETY: `range` checked one side, and the other is a slice.
-            None => unsafe { copy(from, into.as_mut_ptr(), into.len()) },
+            None => unsafe { copy_bytes(from, into.as_mut_ptr(), into.len()) },
         }
         Ok(())
     }
@@ -91,20 +78,14 @@ impl Shared {
         match (from.try_into(), self.word(offset)) {
             (Ok(bytes), Some(word)) => word.store(u64::from_ne_bytes(bytes), Release),
             // SAFETY: `range` checked one side, and the other is a slice.
-            _ => unsafe { copy(from.as_ptr(), to, from.len()) },
+            _ => unsafe { copy_bytes(from.as_ptr(), to, from.len()) },
         }
         Ok(())
     }
 
-    /// The same, from bytes that others may write meanwhile.
-    pub fn write_shared(&self, offset: u64, from: SharedBytes) -> Result<(), Fault> {
-        if let Some(word) = from.to_array::<8>() {
-            return self.write(offset, &word);
-        }
-        let to = self.range(offset, from.length()).ok_or(Fault)?;
-        // SAFETY: `range` checked one side, and the other is borrowed.
-        unsafe { copy(from.as_ptr(), to, from.length()) };
-        Ok(())
+    pub fn cells(&self) -> &[AtomicU8] {
+        // SAFETY: the bytes are readable while `self` is used, and atomics may change at any time.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr().cast(), self.length) }
     }
 
     pub fn apply(&self, offset: u64, atomic: Atomic) -> Result<u64, Fault> {
@@ -129,7 +110,7 @@ impl Shared {
         match (self.load(offset).filter(|_| length == 8), other.word(other_offset)) {
             (Some(value), Some(word)) => word.store(value, Release),
             // SAFETY: `range` checked both sides.
-            _ => unsafe { copy(from, to, length) },
+            _ => unsafe { copy_bytes(from, to, length) },
         }
         Ok(())
     }
@@ -155,14 +136,6 @@ impl Shared {
         // SAFETY: the word is aligned, and `self` keeps it allocated.
         Some(unsafe { word.as_ref() })
     }
-}
-
-/// Rust allows only relaxed loads of memory that cannot be written.
-#[inline(always)]
-pub(super) fn acquire(word: &AtomicU64) -> u64 {
-    let value = word.load(Relaxed);
-    fence(Acquire);
-    value
 }
 
 #[cfg(test)]

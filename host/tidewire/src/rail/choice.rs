@@ -1,35 +1,36 @@
 //! Which drivers a worker gets, and why.
 
 use super::rdma::Rdma;
-use super::{Driver, Rail, RailInfo, loopback, tcp};
-use crate::{Builder, Error, Result};
+use super::{Rail, RailInfo, SelfTest, loopback};
+use crate::{Builder, Driver, Error, Result};
+use std::time::Duration;
 use tidewire_shm::Shm;
+use tidewire_tcp::Tcp;
 
 /// Opens the rails that the settings allow, in the order in which a peer gets them.
-pub(crate) fn open(builder: &Builder) -> Result<Vec<(Rail, RailInfo)>> {
-    let wishes = &builder.wishes;
-    wishes.check()?;
-    let rdma = Rdma::open(wishes, &builder.limits);
-    rdma.log(wishes);
-    let shortfall = rdma.shortfall(wishes)?;
+pub(crate) fn open(builder: &Builder, self_test: SelfTest) -> Result<Vec<(Rail, RailInfo)>> {
+    let rail_settings = &builder.rail_settings;
+    rail_settings.check()?;
+    let rdma = Rdma::open(rail_settings, &builder.limits, self_test);
+    rdma.log(rail_settings);
+    let shortfall = rdma.shortfall(rail_settings)?;
     complete(builder, rdma.rails, shortfall)
 }
 
-/// Puts the other drivers' rails around the RDMA ones. `shortfall` says why there is none of those.
-/// A driver that does not start is an error only if no other does, or if it is tcp and was given ports.
+/// Puts the other drivers' rails around the RDMA ones. `shortfall` says why none of those works.
+/// A driver that does not start is an error only if no other does.
 pub(super) fn complete(
     builder: &Builder,
     rdma: Vec<(Rail, RailInfo)>,
     shortfall: Option<String>,
 ) -> Result<Vec<(Rail, RailInfo)>> {
-    tcp::check(builder)?;
-    let (wishes, mut failures) = (&builder.wishes, Vec::new());
+    let (rail_settings, mut failures) = (&builder.rail_settings, Vec::new());
     let mut start = |driver, role: &str, open: &dyn Fn() -> Result<Rail>| {
-        let rail = wishes.allows(driver).then(open)?.inspect_err(|error| {
+        let rail = rail_settings.allows(driver).then(open)?.inspect_err(|error| {
             tracing::warn!(%driver, %error, "a driver does not start");
             failures.push(format!("{driver} does not start: {error}"));
         });
-        let reason = if wishes.insists_on(driver) { RailInfo::ASKED } else { role }.into();
+        let reason = if rail_settings.insists_on(driver) { RailInfo::ASKED } else { role }.into();
         let info = RailInfo { driver, device: None, gid_index: None, mtu_bytes: None, reason };
         Some((rail.ok()?, info))
     };
@@ -43,25 +44,32 @@ pub(super) fn complete(
         }),
         start(Driver::Shm, "for peers on this machine", &|| open_shm(builder)),
     ];
-    let far = start(Driver::Tcp, &last_resort, &|| tcp::open(builder));
-    let lacks_port = far.is_none() && wishes.allows(Driver::Tcp) && builder.lane_ports.is_some();
-    if lacks_port {
-        return Err(Error::Driver(failures.join("; ")));
-    }
+    let far = start(Driver::Tcp, &last_resort, &|| open_tcp(builder));
 
-    let has_rdma = wishes.allows_rdma() && shortfall.is_none();
-    let rails: Vec<_> = near.into_iter().flatten().chain(rdma).chain(far).collect();
-    if rails.is_empty() && !has_rdma {
+    let has_rdma = rail_settings.allows_rdma() && shortfall.is_none();
+    // Rails that wait for their ports are no reason to start.
+    if !has_rdma && near.iter().chain([&far]).all(Option::is_none) {
         return Err(Error::Driver(
             shortfall.into_iter().chain(failures).collect::<Vec<_>>().join("; "),
         ));
     }
-    Ok(rails)
+    Ok(near.into_iter().flatten().chain(rdma).chain(far).collect())
 }
 
+fn open_tcp(builder: &Builder) -> Result<Rail> {
+    let timeout = Duration::from_micros(builder.config.timeout_us);
+    let rail = Tcp::new(timeout.clamp(Duration::from_millis(1), Duration::from_secs(86_400)));
+    rail.map(Rail::Tcp).map_err(|error| Error::Driver(error.to_string()))
+}
+
+#[expect(unsafe_code, reason = "the driver must be promised that payloads stay allocated")]
 fn open_shm(builder: &Builder) -> Result<Rail> {
     let mut limits = builder.limits;
-    // One for the bounce buffers, and one so that it is the core that refuses a region too many.
+    // Two more: one for the bounce buffers, and one so that the core, not the driver, refuses a region too many.
     limits.regions = (limits.regions + 2).min(1 << 16);
-    Shm::new(limits.into()).map(Rail::Shm).map_err(|error| Error::Driver(error.to_string()))
+    let mut rail = Shm::new(limits.into()).map_err(|error| Error::Driver(error.to_string()))?;
+    // SAFETY: a payload's region keeps its memory until it is deregistered, which withdraws it from every
+    // rail, or until its worker is dropped, which drops the rails first.
+    unsafe { rail.lend_payloads() };
+    Ok(Rail::Shm(rail))
 }

@@ -1,7 +1,7 @@
 //! The choice of rails, with everything that led to it.
 
 use super::choice::complete;
-use super::rdma::Rdma;
+use super::rdma::{Rdma, SelfTest};
 use crate::{Builder, Driver, Error, RailInfo, Result};
 use std::path::Path;
 use tidewire_verbs::{Choice, Objection, Rejection, Snapshot};
@@ -16,35 +16,35 @@ pub struct Diagnosis {
     pub numa_node: Option<u16>,
     /// The RDMA ports that would be rails, best first.
     pub chosen: Vec<Choice>,
-    /// The others, and the names that were asked for and match nothing.
+    /// The other ports, and the names that were asked for and match nothing. Some ports [wait](Rejection::waits) as
+    /// rails.
     pub rejected: Vec<Rejection>,
     /// Doubts about the chosen ports and about the settings.
     pub warnings: Vec<String>,
-    /// The rails that were opened, or why a worker would not start. No device of a copy is opened,
-    /// so it has only those of the other drivers.
+    /// The rails that were opened, or why a worker would not start. For a copy of sysfs no device is opened, so
+    /// there are no RDMA rails.
     pub rails: Result<Vec<RailInfo>>,
 }
 
 /// Explaining the choice of rails.
 impl Builder {
-    /// Opens the rails as [`build`](Self::build) would, reports on them, and closes them.
-    pub fn diagnose(&self) -> Result<Diagnosis> {
+    pub(crate) fn diagnose_with(&self, self_test: SelfTest) -> Result<Diagnosis> {
         self.limits.check()?;
-        self.wishes.check()?;
-        Ok(self.conclude(Rdma::open(&self.wishes, &self.limits)))
+        self.rail_settings.check()?;
+        Ok(self.conclude(Rdma::open(&self.rail_settings, &self.limits, self_test)))
     }
 
     /// Reports on a copy of some machine's sysfs, with `class/infiniband` and `class/net` in
     /// `directory`. It opens no device.
     pub fn diagnose_copy(&self, directory: &Path) -> Result<Diagnosis> {
-        self.wishes.check()?;
+        self.rail_settings.check()?;
         let snapshot = Snapshot::read(directory)
             .map_err(|cause| Error::system(format!("read {}", directory.display()), cause))?;
-        Ok(self.conclude(Rdma::imagine(&self.wishes, snapshot)))
+        Ok(self.conclude(Rdma::simulate(&self.rail_settings, snapshot)))
     }
 
     fn conclude(&self, rdma: Rdma) -> Diagnosis {
-        let shortfall = rdma.shortfall(&self.wishes);
+        let shortfall = rdma.shortfall(&self.rail_settings);
         let warnings = rdma.warnings();
         let Rdma { mut snapshot, selection, rails } = rdma;
         for failure in selection.rejected.iter().filter(|port| port.objection == Objection::Failed)
@@ -57,7 +57,7 @@ impl Builder {
             failed.for_each(|info| info.problem = Some(format!("{reason}; {remedy}")));
         }
         Diagnosis {
-            numa_node: self.wishes.policy.numa_node.or(snapshot.numa_node),
+            numa_node: self.rail_settings.policy.numa_node.or(snapshot.numa_node),
             snapshot,
             chosen: selection.choices,
             rejected: selection.rejected,

@@ -1,70 +1,10 @@
-//! The names of the drivers, and what is said of a rail and of an endpoint's route.
+//! What is said of a rail and of an endpoint's route.
 
-use crate::{Error, Result};
+use super::{Core, Rail};
+use crate::{Driver, EndpointId};
 use std::fmt;
-use std::str::FromStr;
 
-/// A way of moving bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Driver {
-    /// Shared memory, between the processes of one user on one machine.
-    Shm,
-    /// The rings of an mlx5 device, worked directly.
-    Mlx5,
-    /// Any device with reliably connected queue pairs, through libibverbs.
-    Verbs,
-    /// TCP connections, anywhere.
-    Tcp,
-    /// Memory copies between the workers of one process, for tests. It is used only when named.
-    Loopback,
-}
-
-impl Driver {
-    /// Every driver, in order of preference.
-    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Mlx5, Self::Verbs, Self::Tcp];
-
-    /// Its name, as [`FromStr`] reads it.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Shm => "shm",
-            Self::Mlx5 => "mlx5",
-            Self::Verbs => "verbs",
-            Self::Tcp => "tcp",
-            Self::Loopback => "loopback",
-        }
-    }
-
-    /// Whether it works an RDMA device.
-    pub const fn is_rdma(self) -> bool {
-        matches!(self, Self::Mlx5 | Self::Verbs)
-    }
-
-    /// Whether it pins memory, as an RDMA device does and as loopback pretends to.
-    pub(crate) const fn pins(self) -> bool {
-        !matches!(self, Self::Shm | Self::Tcp)
-    }
-}
-
-impl fmt::Display for Driver {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(self.name())
-    }
-}
-
-impl FromStr for Driver {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let named = Self::ALL
-            .iter()
-            .copied()
-            .find(|driver| text.trim().eq_ignore_ascii_case(driver.name()));
-        named.ok_or_else(|| {
-            Error::parse(text, "a driver: there are shm, mlx5, verbs, tcp and loopback")
-        })
-    }
-}
+use tidewire_shm::Pulls;
 
 /// One of a worker's rails.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +25,11 @@ pub struct RailInfo {
 
 impl RailInfo {
     pub(super) const ASKED: &str = "as asked";
+
+    /// Whether peers on this machine could map the memory of a worker with these rails.
+    pub(crate) fn has_shm(rails: &[Self]) -> bool {
+        rails.iter().any(|rail| rail.driver == Driver::Shm)
+    }
 }
 
 impl fmt::Display for RailInfo {
@@ -105,20 +50,27 @@ impl fmt::Display for RailInfo {
 pub struct Route {
     /// The driver of its first lane.
     pub driver: Driver,
-    /// Why it has none that this side would prefer.
+    /// Why the endpoint has no driver that this side would prefer. On shm it also says how unmapped memory travels.
+    /// Once GPU memory has travelled without a NIC, it also says how.
     pub reason: String,
 }
 
 impl Route {
-    /// That of an endpoint whose first lane is on `rail`, of a worker whose rails have `drivers`.
-    pub(crate) fn new(
-        drivers: impl Iterator<Item = Driver>,
-        rail: u16,
-        prefers_nic: bool,
-    ) -> Option<Self> {
-        let mut drivers: Vec<_> = drivers.take(usize::from(rail) + 1).collect();
-        let driver = drivers.pop()?;
-        let mut reasons: Vec<_> = (drivers.into_iter())
+    /// The route of an endpoint, if it has lanes.
+    pub(crate) fn of(core: &Core, endpoint: EndpointId) -> Option<Self> {
+        let (lane, rail) = core.first_lane(endpoint)?;
+        let (rail, earlier) = core.drivers()[..=rail.into()].split_last()?;
+        let (driver, prefers_nic) = (rail.driver(), core.prefers_nic(endpoint));
+        let pulls = if let Rail::Shm(rail) = rail { rail.pulls(lane) } else { None };
+        let info = core.endpoint_info(endpoint).ok()?;
+        let no_rdma = match (info.awaits_rdma, info.probe_failure) {
+            (false, _) => "the peer has no RDMA port that faces one of this side's".into(),
+            (true, Some(cause)) => format!("no RDMA lane has come up yet: the last probe failed with \"{cause}\""),
+            (true, None) => "no RDMA lane has come up yet: a port is down, a queue pair could not be connected, or the peer's probe failed first".into(),
+        };
+        let mut reasons: Vec<_> = earlier
+            .iter()
+            .map(Rail::driver)
             .filter(|other| !(other.is_rdma() && driver.is_rdma()))
             .map(|other| match other {
                 _ if prefers_nic && driver.is_rdma() => {
@@ -128,14 +80,38 @@ impl Route {
                 Driver::Shm => {
                     "the peer has no shm on this machine, as this user and in these namespaces"
                 }
-                _ => "the peer has no RDMA port that faces one of this side's",
+                _ => &no_rdma,
             })
             .collect();
         reasons.dedup();
-        let reason = if reasons.is_empty() {
+        let mut reason = if reasons.is_empty() {
             "it is this side's first choice".into()
         } else {
             reasons.join(", and ")
+        };
+        reason.extend(pulls.map(|Pulls { by_peer, from_peer }| match (by_peer, from_peer) {
+            (true, true) => "; unmapped memory can take one copy",
+            (true, false) => {
+                "; unmapped memory can take one copy to the peer, and shared buffers from it"
+            }
+            (false, true) => {
+                "; unmapped memory can take one copy from the peer, and shared buffers to it"
+            }
+            (false, false) => {
+                "; unmapped memory goes through shared buffers, since process_vm_readv is refused"
+            }
+        }));
+        let staging = core.staging_use(endpoint);
+        reason += match (staging.has_share, staging.has_used_host) {
+            (true, false) => "; GPU memory goes through CUDA IPC",
+            (true, true) => {
+                "; GPU memory goes through CUDA IPC, and through pinned buffers where the other end is the host's"
+            }
+            (false, _) if staging.was_refused => {
+                "; GPU memory goes through pinned buffers, since CUDA IPC is refused"
+            }
+            (false, true) => "; GPU memory goes through pinned buffers",
+            (false, false) => "",
         };
         Some(Self { driver, reason })
     }

@@ -1,8 +1,9 @@
 //! The one loopback network of this process.
 
+use crate::base::{lock, random};
 use crate::memory::Bytes;
 use crate::{Error, Result};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use tidewire_core::driver::Fabric;
 use tidewire_loopback::{Profile, Share};
 
@@ -19,13 +20,13 @@ impl Share for Process {
     type Network = Network;
 
     fn with<R>(&self, act: impl FnOnce(&mut Network) -> R) -> R {
-        act(&mut NETWORK.lock().unwrap_or_else(PoisonError::into_inner))
+        act(&mut lock(&NETWORK))
     }
 }
 
 pub(super) fn open() -> Result<Port> {
     static SCOPE: OnceLock<u64> = OnceLock::new();
-    let random = crate::builder::random()?;
+    let random = random()?;
     // A forked child has a network of its own.
     let fabric = Fabric::local(SCOPE.get_or_init(|| random) ^ u64::from(std::process::id()));
     Port::new(Process, Profile { fabric, ..Profile::OUT_OF_ORDER })

@@ -2,40 +2,23 @@
 
 mod choice;
 mod diagnosis;
-mod environment;
 mod info;
 mod loopback;
+#[expect(unsafe_code, reason = "it gives NICs and peers access to memory")]
 mod pin;
 mod queue;
 mod rdma;
-mod self_test;
-mod settings;
-mod tcp;
-mod text;
-mod wishes;
 
-pub use info::{Driver, RailInfo, Route};
-pub use settings::Setting;
-#[doc(hidden)]
-pub use text::parse_bytes;
-
-/// What a machine has, and why a worker would or would not use it: see [`Builder::diagnose`](crate::Builder::diagnose).
-pub mod devices {
-    pub use super::diagnosis::Diagnosis;
-    pub use tidewire_verbs::{
-        Choice, Gid, GidKind, LinkLayer, Netdev, Objection, PortInfo, PortState, Rejection,
-        Snapshot, locked_limit_bytes,
-    };
-}
+pub use diagnosis::Diagnosis;
+pub use info::{RailInfo, Route};
 
 pub(crate) use choice::open;
-pub(crate) use environment::apply_environment;
-pub(crate) use pin::{Pin, PinError, Terms};
-pub(crate) use text::bare;
-pub(crate) use wishes::Wishes;
+pub(crate) use pin::{Pin, PinError, PinParameters};
+pub(crate) use rdma::{SelfTest, open_direct};
 
+use crate::Driver;
 use crate::memory::Bytes;
-use queue::Queue;
+use queue::AnyQueue;
 use std::os::fd::BorrowedFd;
 use tidewire_core::control::{LaneOutcome, LaneStep};
 use tidewire_core::driver::{
@@ -45,8 +28,12 @@ use tidewire_mlx5::Mlx5;
 use tidewire_shm::Shm;
 use tidewire_tcp::Tcp;
 use tidewire_verbs::Verbs;
+use tidewire_verbs::rail::Steps;
 
-/// A tag of its own is cheaper to test than one that is folded into a driver's fields.
+/// The protocol's worker, over the host's rails and memory.
+pub(crate) type Core = tidewire_core::Worker<'static, Rail, Bytes>;
+
+/// One rail of any driver. It has a tag of its own, which is cheaper to test than one folded into a driver's fields.
 #[repr(u8)]
 #[expect(clippy::large_enum_variant, reason = "there are few, and a box would cost a load")]
 pub(crate) enum Rail {
@@ -80,7 +67,7 @@ fn outlined<T>(call: impl FnOnce() -> T) -> T {
 }
 
 impl driver::Driver<Bytes> for Rail {
-    type Queue<'a> = Queue<'a>;
+    type Queue<'a> = AnyQueue<'a>;
 
     fn abilities(&self) -> Abilities {
         call!(self, abilities())
@@ -90,8 +77,12 @@ impl driver::Driver<Bytes> for Rail {
         call!(self, reach())
     }
 
-    fn queue(&mut self, lane: LaneId) -> Option<Queue<'_>> {
-        Some(Queue(self, lane))
+    fn is_up(&self) -> bool {
+        call!(self, is_up())
+    }
+
+    fn queue(&mut self, lane: LaneId) -> Option<AnyQueue<'_>> {
+        Some(AnyQueue(self, lane))
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -103,16 +94,7 @@ impl driver::Driver<Bytes> for Rail {
     fn poll(&mut self) -> Option<Event> {
         match self {
             Self::Mlx5(rail) => driver::Driver::<Bytes>::poll(rail),
-            // Taken apart and put together again, or the event above would go through memory too.
-            other => match outlined(|| call!(other, poll()))? {
-                Event::Finished { lane, count, value } => {
-                    Some(Event::Finished { lane, count, value })
-                }
-                Event::Message { lane } => Some(Event::Message { lane }),
-                Event::Failed { lane, finished, cause, vendor_code } => {
-                    Some(Event::Failed { lane, finished, cause, vendor_code })
-                }
-            },
+            other => Some(outlined(|| call!(other, poll()))?.unpacked()),
         }
     }
 
@@ -128,12 +110,20 @@ impl driver::Driver<Bytes> for Rail {
         call!(self, arm())
     }
 
+    fn wakes_for_room(&self) -> bool {
+        call!(self, wakes_for_room())
+    }
+
     fn import(&mut self, lane: LaneId, key: u32, secret: u64) {
         call!(self, import(lane, key, secret));
     }
 
     fn forget_imports(&mut self, lane: LaneId) {
         call!(self, forget_imports(lane));
+    }
+
+    fn release_payloads(&mut self, lane: LaneId, memory: &Bytes) -> bool {
+        call!(self, release_payloads(lane, memory))
     }
 }
 
@@ -148,10 +138,30 @@ impl Rail {
         }
     }
 
+    /// Its driver, if that is tcp.
+    pub const fn tcp(&mut self) -> Option<&mut Tcp<Bytes>> {
+        if let Self::Tcp(rail) = self { Some(rail) } else { None }
+    }
+
+    /// Has the next poll begin with another of its completion queues, so that a busy one starves none.
+    pub fn rotate_queues(&mut self) {
+        if let Self::Mlx5(rail) = self {
+            rail.rotate_queues();
+        }
+    }
+
     /// What the driver has to add about a lane that has failed.
     pub fn take_error(&mut self) -> Option<String> {
-        let Self::Tcp(rail) = self else { return None };
-        rail.take_error().map(|error| error.to_string())
+        self.tcp()?.take_error().map(|error| error.to_string())
+    }
+
+    /// Its driver, if the steps of its lanes are slow and can be done in parts.
+    pub fn steps(&mut self) -> Option<&mut dyn Steps> {
+        match self {
+            Self::Mlx5(rail) => Some(rail),
+            Self::Verbs(rail) => Some(rail),
+            Self::Shm(_) | Self::Tcp(_) | Self::Loopback(_) => None,
+        }
     }
 
     pub fn take_step(&mut self, lane: LaneId, step: &LaneStep) -> Result<LaneOutcome, String> {
@@ -184,17 +194,24 @@ impl Rail {
         }
     }
 
-    /// Takes the device's wake-ups and asynchronous events.
-    pub fn service(&mut self) {
+    /// Takes the device's wake-ups and asynchronous events. Returns whether its port has changed, and is usable.
+    pub fn service(&mut self) -> bool {
         let (changes, device) = match self {
             Self::Mlx5(rail) => (rail.service(), rail.device()),
             Self::Verbs(rail) => (rail.service(), rail.device()),
-            Self::Shm(rail) => return rail.service(),
-            Self::Tcp(rail) => return rail.service(),
-            Self::Loopback(_) => return,
+            Self::Shm(rail) => {
+                rail.service();
+                return false;
+            }
+            Self::Tcp(rail) => {
+                rail.service();
+                return false;
+            }
+            Self::Loopback(_) => return false,
         };
-        for change in changes {
+        for change in &changes {
             tracing::warn!(device = device.name(), port = device.port(), "{change}");
         }
+        !changes.is_empty() && driver::Driver::is_up(self)
     }
 }

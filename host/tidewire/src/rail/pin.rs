@@ -4,8 +4,9 @@ use super::Rail;
 use super::loopback::Process;
 use crate::memory::{Bytes, Placement};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use tidewire_core::PART_OVERLAP_BYTES;
 use tidewire_core::memory::{Keys, RailKeys, Rights};
 use tidewire_loopback::{PortId, Share};
 use tidewire_verbs::{Access, Device, Registration};
@@ -14,7 +15,7 @@ use tidewire_verbs::{Access, Device, Registration};
 pub(crate) enum Pin {
     /// The rail has no key for it.
     None,
-    Device(Option<Pinned>),
+    Device(Option<Registered>),
     Loopback(PortId, Keys),
     Shm {
         registration: tidewire_shm::Registration,
@@ -22,27 +23,28 @@ pub(crate) enum Pin {
     },
 }
 
-pub(crate) struct Pinned {
-    whole: Registration,
-    /// The first byte of device memory that peers may write and not read, for their probes.
+pub(crate) struct Registered {
+    /// The MRs of the region. There is one, unless the region is longer than the device registers at once.
+    parts: Vec<Registration>,
+    /// A readable MR of the first byte, for the probes of peers that may write this device memory but not read it.
     probe: Option<Registration>,
     bytes: Bytes,
 }
 
 /// What a rail is told of a region besides its memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct PinParameters {
     /// The address by which work names its first byte.
     pub iova: u64,
     pub secret: u64,
-    /// For a device. Shared pages have their own rights.
+    /// The access flags of an MR. Shared pages have rights of their own.
     pub access: Access,
 }
 
 pub(crate) struct PinError {
     pub reason: String,
-    /// Whether the region can do without: the locked-memory limit or a removed device stands in the
-    /// way, or it is device memory that has copy hooks.
+    /// Whether the region can work unpinned: the locked-memory limit or a removed device is the cause, or it is
+    /// device memory with copy hooks.
     pub is_avoidable: bool,
 }
 
@@ -56,17 +58,12 @@ impl Rail {
         }
     }
 
-    pub fn pin(&self, bytes: &Bytes, terms: Terms) -> Result<Pin, PinError> {
-        let Terms { iova, secret, access } = terms;
-        let refusal = |reason: String| PinError { reason, is_avoidable: false };
-        if let (Some(placement), Some(device)) = (bytes.placement(), self.device()) {
-            return pin_device_memory(device, bytes, placement, terms);
-        }
+    /// Makes memory known to a rail that has no NIC.
+    pub fn pin_locally(&self, bytes: &Bytes, parameters: PinParameters) -> Result<Pin, String> {
+        let PinParameters { iova, secret, access } = parameters;
         let (Some(start), length) = (bytes.start(), bytes.length()) else { return Ok(Pin::None) };
-        let device = match self {
-            Self::Mlx5(rail) => rail.device(),
-            Self::Verbs(rail) => rail.device(),
-            Self::Tcp(_) => return Ok(Pin::None),
+        match self {
+            Self::Mlx5(_) | Self::Verbs(_) | Self::Tcp(_) => Ok(Pin::None),
             Self::Shm(rail) => {
                 // SAFETY: the pin holds a clone of `bytes`, which makes no reference that a copy would
                 // violate. Only the worker drops it, and not while it posts. The core refuses a get
@@ -77,73 +74,114 @@ impl Rail {
                         None => rail.register(start, length as usize, iova),
                     }
                 };
-                return registration
+                registration
                     .map(|registration| Pin::Shm { registration, _bytes: bytes.clone() })
-                    .map_err(|error| refusal(error.to_string()));
+                    .map_err(|error| error.to_string())
             }
             Self::Loopback(port) => {
                 let (id, Access { rights, is_relaxed, .. }) = (port.id(), access);
                 let keys = Process.with(|network| {
                     network.register(id, bytes.clone(), iova, length, rights, is_relaxed)
                 });
-                return keys
-                    .map(|keys| Pin::Loopback(id, keys))
-                    .map_err(|error| refusal(error.to_string()));
-            }
-        };
-        // SAFETY: the pin holds a clone of `bytes` until the registration has ended, and `Bytes`
-        // makes no reference that a device's access would violate.
-        match unsafe { device.register(start.as_ptr(), length as usize, iova, access) } {
-            Ok(whole) => Ok(Pin::Device(Some(Pinned { whole, probe: None, bytes: bytes.clone() }))),
-            Err(error) => {
-                let is_avoidable = error.is_locked_memory() || error.is_removed();
-                Err(PinError { reason: error.to_string(), is_avoidable })
+                keys.map(|keys| Pin::Loopback(id, keys)).map_err(|error| error.to_string())
             }
         }
     }
 
     /// Lets go of a region that the core has forgotten.
     pub fn withdraw(&mut self, bytes: &Bytes) {
-        if let Self::Tcp(rail) = self {
-            rail.withdraw(bytes);
+        match self {
+            Self::Shm(rail) => rail.withdraw(bytes),
+            Self::Tcp(rail) => rail.withdraw(bytes),
+            Self::Mlx5(_) | Self::Verbs(_) | Self::Loopback(_) => {}
         }
     }
 }
 
-fn pin_device_memory(
+/// Registers the `length` bytes at `offset` in a region that is a device's, or that the CPU can address.
+fn register(
     device: &Arc<Device>,
-    bytes: &Bytes,
-    placement: &Placement,
-    Terms { iova, access, .. }: Terms,
-) -> Result<Pin, PinError> {
-    let register = |length: u64, access: Access| {
-        let registration = match &placement.buffer {
-            Some((buffer, offset)) => {
-                device.register_dma_buf(buffer.as_fd(), *offset, length as usize, iova, access)
-            }
-            // SAFETY: promised to `DeviceMemory::pointer` for as long as its owner lives, which the
-            // pin keeps alive through a clone of `bytes`.
-            None => unsafe {
-                let start = std::ptr::with_exposed_provenance_mut(placement.start() as usize);
-                device.register(start, length as usize, iova, access)
-            },
-        };
-        registration.map_err(|error| PinError {
-            reason: format!("{error}; since this is device memory, {}", placement.remedy()),
-            is_avoidable: placement.has_hooks,
-        })
+    (bytes, buffer): (&Bytes, Option<&(OwnedFd, u64)>),
+    (offset, length): (u64, u64),
+    PinParameters { iova, access, .. }: PinParameters,
+) -> Result<Registration, tidewire_verbs::Error> {
+    let (iova, length, placement) = (iova + offset, length as usize, bytes.placement());
+    let by_address = || {
+        let start = bytes.address().expect("only a dma-buf has none") + offset;
+        // SAFETY: the pin holds a clone of `bytes` until the registration has ended, which keeps the memory's owner
+        // alive, and `Bytes` makes no reference that a device's access would violate.
+        unsafe {
+            device.register(
+                std::ptr::with_exposed_provenance_mut(start as usize),
+                length,
+                iova,
+                access,
+            )
+        }
     };
-    let whole = register(bytes.length(), access)?;
-    let is_write_only = !access.rights.is_empty() && !access.rights.contains(Rights::READ);
-    let probe = is_write_only.then(|| register(bytes.length().min(1), Rights::READ.into()));
-    Ok(Pin::Device(Some(Pinned { whole, probe: probe.transpose()?, bytes: bytes.clone() })))
+    match placement.zip(buffer) {
+        Some((placement, (buffer, start))) => device
+            .register_dma_buf(buffer.as_fd(), start + offset, length, iova, access)
+            .or_else(|error| if placement.is_pointer { by_address() } else { Err(error) }),
+        None => by_address(),
+    }
 }
 
 impl Pin {
+    /// Registers memory in parts that begin `stride_bytes` apart.
+    pub fn on_nic(
+        device: &Arc<Device>,
+        bytes: &Bytes,
+        parameters: PinParameters,
+        stride_bytes: u64,
+    ) -> Result<Self, PinError> {
+        let (placement, length, rights) =
+            (bytes.placement(), bytes.length(), parameters.access.rights);
+        if placement.is_none() && bytes.start().is_none() {
+            return Ok(Self::None);
+        }
+        let buffer = placement.map_or(Ok(None), Placement::dma_buf).map_err(|error| PinError {
+            reason: format!("cannot duplicate a dma-buf's descriptor: {error}"),
+            is_avoidable: false,
+        })?;
+        let memory = (bytes, buffer.as_ref());
+        let part_bytes = stride_bytes.saturating_add(PART_OVERLAP_BYTES.into());
+        let offsets = (0..length.div_ceil(stride_bytes).max(1)).map(|part| part * stride_bytes);
+        let parts = offsets
+            .map(|at| register(device, memory, (at, part_bytes.min(length - at)), parameters));
+        let registered = parts.collect::<Result<_, _>>().and_then(|parts| {
+            let needs_probe =
+                placement.is_some() && !rights.is_empty() && !rights.contains(Rights::READ);
+            let readable = PinParameters { access: Rights::READ.into(), ..parameters };
+            let probe = needs_probe.then(|| register(device, memory, (0, length.min(1)), readable));
+            Ok(Registered { parts, probe: probe.transpose()?, bytes: bytes.clone() })
+        });
+        registered.map(|it| Self::Device(Some(it))).map_err(|error| match placement {
+            Some(placement) => PinError {
+                reason: format!("{error}; since this is device memory, {}", placement.remedy()),
+                is_avoidable: placement.has_hooks,
+            },
+            None => PinError {
+                is_avoidable: error.is_locked_memory() || error.is_removed(),
+                reason: error.to_string(),
+            },
+        })
+    }
+
+    /// The keys of one of its parts.
+    pub fn part_keys(&self, part: usize) -> Keys {
+        match (self, self.keys()) {
+            (Self::Device(Some(pinned)), _) => pinned.parts[part].keys(),
+            (_, RailKeys::Device(keys) | RailKeys::Mapped(keys)) => keys,
+            (_, RailKeys::Local(local)) => Keys { local, remote: 0 },
+            (_, RailKeys::None) => Keys::default(),
+        }
+    }
+
     pub fn keys(&self) -> RailKeys {
         match self {
             Self::None | Self::Device(None) => RailKeys::None,
-            Self::Device(Some(pinned)) => RailKeys::Device(pinned.whole.keys()),
+            Self::Device(Some(pinned)) => RailKeys::Device(pinned.parts[0].keys()),
             Self::Loopback(_, keys) => RailKeys::Device(*keys),
             Self::Shm { registration, .. } => registration.keys(),
         }
@@ -158,8 +196,9 @@ impl Pin {
     /// Takes the memory from a device, as dropping does, but tells whether the kernel agreed.
     pub fn release(&mut self) -> io::Result<()> {
         let Self::Device(held) = self else { return Ok(()) };
-        let Some(Pinned { mut whole, mut probe, bytes }) = held.take() else { return Ok(()) };
-        whole.deregister().and(probe.as_mut().map_or(Ok(()), Registration::deregister)).inspect_err(|error| {
+        let Some(Registered { mut parts, mut probe, bytes }) = held.take() else { return Ok(()) };
+        let results = parts.iter_mut().chain(&mut probe).map(Registration::deregister);
+        results.fold(Ok(()), io::Result::and).inspect_err(|error| {
             tracing::error!(%error, "the device may still reach a region, so its memory is never freed");
             std::mem::forget(bytes);
         })

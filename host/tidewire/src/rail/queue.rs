@@ -4,10 +4,10 @@ use super::{Rail, outlined};
 use crate::memory::Bytes;
 use tidewire_core::driver::{self, Driver, LaneId, Mode, Posted, Poster, Refusal, Work};
 
-/// It tells the drivers apart at each call, so the core has [`lend`] do that once instead.
-pub(crate) struct Queue<'a>(pub &'a mut Rail, pub LaneId);
+/// A queue that matches on the driver at each call. The fast path uses [`lend`], which matches once.
+pub(crate) struct AnyQueue<'a>(pub &'a mut Rail, pub LaneId);
 
-impl driver::Queue<Bytes> for Queue<'_> {
+impl driver::Queue<Bytes> for AnyQueue<'_> {
     fn post(&mut self, work: Work<'_, Bytes>, mode: Mode) -> Result<Posted, Refusal> {
         let Self(rail, lane) = self;
         match rail {
@@ -48,7 +48,8 @@ fn ring(rail: &mut impl Driver<Bytes>, lane: LaneId) {
     }
 }
 
-/// The drivers that do native work each get code of their own, for just the kind of work that `poster` has.
+/// Lends `poster` a lane's queue. Each driver that does native work gets code of its own, for just the kind of work
+/// that `poster` has.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn lend<P: Poster<Bytes>>(rail: &mut Rail, lane: LaneId, poster: P) -> P::Output {
     if let Rail::Mlx5(rail) = rail {
@@ -57,6 +58,6 @@ pub(super) fn lend<P: Poster<Bytes>>(rail: &mut Rail, lane: LaneId, poster: P) -
     match rail {
         Rail::Shm(rail) => rail.lend_queue(lane, poster),
         Rail::Verbs(rail) => rail.lend_queue(lane, poster),
-        other => outlined(move || poster.post_to(&mut Queue(other, lane))),
+        other => outlined(move || poster.post_to(&mut AnyQueue(other, lane))),
     }
 }

@@ -1,7 +1,7 @@
 //! Look-up by address, for callers that hold pointers and no handles.
 
 use super::Worker;
-use crate::atlas::Atlas;
+use crate::base::AddressMap;
 use crate::{EndpointId, Local, Object, Remote, RemoteId, Result, Rights};
 use std::ops::Range;
 use tidewire_core::RegionInfo;
@@ -24,7 +24,7 @@ impl Worker {
         rights: Rights,
     ) -> Result<Remote> {
         self.endpoint_info(endpoint)?;
-        let none = Atlas::default();
+        let none = AddressMap::default();
         let imports = self.imports.get(&endpoint).unwrap_or(&none);
         let (remote, offset) = imports.find(Object::Remote, address, length, rights)?;
         Ok(remote.at(offset))
@@ -44,10 +44,6 @@ impl Worker {
 
     pub(super) fn note_import(&mut self, remote: RemoteId) -> Result<RemoteId> {
         let (endpoint, info) = self.remote_info(remote)?;
-        if self.imports.len() == self.imports.capacity() && !self.imports.contains_key(&endpoint) {
-            self.imports.retain(|&known, _| self.core.endpoint_info(known).is_ok());
-            self.imports.reserve(self.imports.len());
-        }
         self.imports.entry(endpoint).or_default().insert(remote, &info);
         Ok(remote)
     }

@@ -71,7 +71,7 @@ impl Burst<'_> {
         Ok(self.0.submit(local_offset, remote_offset, length)?)
     }
 
-    /// The same for one that gets no completion, as with [`Worker::submit_silent`].
+    /// Takes on an operation that gets no completion, as [`Worker::submit_silent`] does.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn submit_silent(
         &mut self,
@@ -82,8 +82,8 @@ impl Burst<'_> {
         Ok(self.0.submit_silent(local_offset, remote_offset, length)?)
     }
 
-    /// Takes on an operation for each transfer, for less than [`submit`](Self::submit) would, and puts its
-    /// request at the same place in `requests`, which must be as long.
+    /// Takes on an operation for each transfer, at less cost than [`submit`](Self::submit), and puts its request at
+    /// the same place in `requests`, which must be as long.
     #[inline]
     pub fn submit_all(
         &mut self,
@@ -93,13 +93,13 @@ impl Burst<'_> {
         self.0.submit_all(transfers, requests)
     }
 
-    /// The same for operations that get no completion.
+    /// Like [`submit_all`](Self::submit_all), for operations that get no completion.
     #[inline]
     pub fn submit_all_silent(&mut self, transfers: &[Transfer]) -> Result<(), Shortfall> {
         self.0.submit_all_silent(transfers)
     }
 
-    /// Starts those that have been posted, with one doorbell.
+    /// Starts the operations that have been posted, with one doorbell.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn ring(&mut self) {
         self.0.ring();

@@ -1,10 +1,11 @@
-//! Publishing regions by name, and finding those of peers.
+//! Publishing regions by name or offering them by address, and finding those of peers.
 
 use crate::{
     Answer, Descriptor, EndpointId, Error, Lookup, Object, Refusal, Region, RemoteId, Result,
     Worker,
 };
 use std::time::{Duration, Instant};
+use tidewire_channel::names::Question;
 
 /// The longest pause between two questions for a name that is missing.
 const ASK_INTERVAL_MAX: Duration = Duration::from_millis(50);
@@ -27,7 +28,31 @@ impl Worker {
 
     /// Asks a peer for the region that it has published under a name.
     pub fn look_up(&mut self, endpoint: EndpointId, name: &str) -> Result<Lookup> {
-        let lookup = self.control.look_up(&mut self.core, endpoint, name);
+        self.ask(endpoint, Question::Name(name.as_bytes()))
+    }
+
+    /// Lets peers find a region by any range of its addresses, until it is deregistered or dropped. No other region
+    /// can be found so.
+    pub fn offer(&mut self, region: &Region) -> Result<()> {
+        if !self.registry.knows(region.id) {
+            return Err(Refusal::Stale(Object::Region).into());
+        }
+        let start = region.address().ok_or(Refusal::Invalid("the region has no address"))?;
+        Ok(self.control.directory().offer(start..start + region.length(), &region.descriptor)?)
+    }
+
+    /// Asks a peer for a region that it has [offered](Self::offer), and that holds the `length` bytes at its `address`.
+    pub fn look_up_at(
+        &mut self,
+        endpoint: EndpointId,
+        address: u64,
+        length: u64,
+    ) -> Result<Lookup> {
+        self.ask(endpoint, Question::Range { address, length })
+    }
+
+    fn ask(&mut self, endpoint: EndpointId, question: Question) -> Result<Lookup> {
+        let lookup = self.control.look_up(&mut self.core, endpoint, question);
         lookup.map_err(|error| self.ending(endpoint, error))
     }
 
@@ -60,7 +85,8 @@ impl Worker {
     }
 }
 
-/// Calls `ask` with a pause to make before it asks, and the time that it then has for the answer.
+/// Asks for a name until the peer has it. `ask` is given a pause to make first, and the time that it then has for
+/// the answer.
 pub(crate) fn ask_until_published(
     name: &str,
     timeout: Duration,
@@ -77,7 +103,7 @@ pub(crate) fn ask_until_published(
         match ask(pause, left - pause) {
             Ok(Answer::Found(descriptor)) => return Ok(descriptor),
             Ok(Answer::Missing) if !left.is_zero() => is_missing = true,
-            // Asking again tells why.
+            // The next question fails with the reason for the disconnection.
             Ok(Answer::Disconnected) => {}
             Err(Error::TimedOut(_)) if !is_missing => return Err(Error::TimedOut(timeout)),
             Ok(Answer::Missing) | Err(Error::TimedOut(_)) => {

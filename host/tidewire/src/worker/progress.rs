@@ -1,19 +1,16 @@
 //! Making progress: when the clock and the sockets are looked at, and how a wait spins and sleeps.
 
 use super::Worker;
-use crate::fork::Birthplace;
+use crate::base::Spinner;
 use crate::{EndpointId, Error, RequestId, Result};
 use std::time::{Duration, Instant};
 use tidewire_core::Progress;
+use tidewire_fork::OwningProcess;
 
 /// `progress` reads the clock when it is idle or has batches, and else after this many calls.
 pub(super) const BUSY_TURNS_MAX: u32 = 256;
-/// It looks at the sockets this often.
+/// `progress` looks at the sockets this often.
 const UPKEEP_INTERVAL_US: u64 = 250;
-/// A wait spins for this long before it yields the CPU,
-const SPIN: Duration = Duration::from_micros(20);
-/// and sleeps once nothing has happened for this long.
-const LINGER: Duration = Duration::from_millis(2);
 /// The longest sleep of a worker whose driver cannot wake it.
 const NAP: Duration = Duration::from_millis(1);
 
@@ -26,13 +23,13 @@ impl Worker {
             return self.progress_and_reap();
         }
         let progress = self.core.progress();
-        if !progress.idle && !progress.chores {
+        if !progress.idle && !progress.chores && !progress.notifications {
             self.busy_turns_left -= 1;
             if self.busy_turns_left > 0 {
                 return true;
             }
         }
-        self.attend(progress)
+        self.progress_slow_path(progress)
     }
 
     /// Makes progress, and sleeps for up to `timeout` if there is none to make. A peer's access to a
@@ -58,59 +55,67 @@ impl Worker {
         self.wait_until(timeout, |worker| worker.connected(endpoint))
     }
 
-    /// Makes progress until `check` gives a value or an error. It spins at first, and later sleeps
+    /// Makes progress until `check` gives a value or an error. It spins briefly if that pays, and then sleeps
     /// until the worker has something to do, so `check` should ask the worker, not look at memory.
     pub fn wait_until<T>(
         &mut self,
         timeout: Duration,
         mut check: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
-        let (mut started, mut last_moved) = (None, Duration::ZERO);
-        loop {
-            if let Some(value) = check(self)? {
-                return Ok(value);
-            }
-            let moved = self.progress();
-            if let Some(value) = check(self)? {
-                return Ok(value);
-            }
-            let waited = started.get_or_insert_with(Instant::now).elapsed();
-            match waited - last_moved {
-                _ if waited >= timeout => return Err(Error::TimedOut(timeout)),
-                _ if moved => last_moved = waited,
-                idle if idle < SPIN => std::hint::spin_loop(),
-                idle if idle < LINGER => std::thread::yield_now(),
-                _ => self.sleep(timeout - waited),
-            }
+        if let Some(value) = check(self)? {
+            return Ok(value);
         }
+        Spinner::with_own(|spinner| {
+            let mut started = None;
+            spinner.begin_wait();
+            loop {
+                let moved = self.progress();
+                if moved {
+                    spinner.note_work(Instant::now);
+                }
+                if let Some(value) = check(self)? {
+                    return Ok(value);
+                }
+                let now = Instant::now();
+                match now - *started.get_or_insert(now) {
+                    waited if waited >= timeout => return Err(Error::TimedOut(timeout)),
+                    _ if moved => {}
+                    _ if spinner.spins(now) => std::hint::spin_loop(),
+                    waited => self.sleep(timeout - waited),
+                }
+            }
+        })
     }
 
-    /// No peer is served from a region that has been dropped, unless work still uses it, and it is gone
-    /// before the end of that work can be seen.
+    /// Makes progress while dropped regions are still registered. It deregisters them before the turn, so that no
+    /// peer is served from one that no work uses, and again after it, so that each is gone before the end of its
+    /// last work can be seen.
     #[cold]
     #[inline(never)]
     fn progress_and_reap(&mut self) -> bool {
         self.reap();
         let progress = self.core.progress();
         self.reap();
-        self.attend(progress)
+        self.progress_slow_path(progress)
     }
 
     /// Deregisters the dropped regions that no work uses.
     pub(crate) fn reap(&mut self) {
-        assert!(self.birthplace.is_here(), "{}", Birthplace::ADVICE);
+        assert!(self.process.is_current(), "{}", OwningProcess::ADVICE);
         self.registry.reap(&mut self.core);
     }
 
     /// The slow side of [`progress`](Self::progress).
     #[inline(never)]
-    fn attend(&mut self, progress: Progress) -> bool {
+    fn progress_slow_path(&mut self, progress: Progress) -> bool {
         let is_due =
-            self.tell_time() - self.last_upkeep_us >= UPKEEP_INTERVAL_US || progress.chores;
-        (is_due && self.upkeep(Duration::ZERO)) | !progress.idle
+            self.update_clock() - self.last_upkeep_us >= UPKEEP_INTERVAL_US || progress.chores;
+        let moved =
+            if is_due { self.upkeep(Duration::ZERO) } else { self.unread.collect(&mut self.core) };
+        moved | !progress.idle
     }
 
-    pub(crate) fn tell_time(&mut self) -> u64 {
+    pub(crate) fn update_clock(&mut self) -> u64 {
         let now_us = self.control.now_us();
         self.core.set_time(now_us);
         self.pace_clock();
@@ -122,15 +127,17 @@ impl Worker {
         self.busy_turns_left = if self.core.has_pending_tasks() { 1 } else { BUSY_TURNS_MAX };
     }
 
-    pub(crate) fn upkeep(&mut self, patience: Duration) -> bool {
+    pub(crate) fn upkeep(&mut self, max_wait: Duration) -> bool {
         self.reap();
-        let changes = self.control.changes();
-        let moved = self.control.turn(&mut self.core, patience);
+        // The senders of notifications that are taken here are owed credit, which the next progress sends, so the
+        // turn must not sleep.
+        let has_taken = self.unread.collect(&mut self.core);
+        let moved =
+            self.control.turn(&mut self.core, if has_taken { Duration::ZERO } else { max_wait });
         self.journal.collect(&mut self.core);
-        self.last_upkeep_us = self.tell_time();
-        if self.control.changes() != changes {
-            self.bounce.release(&self.core);
-        }
+        self.last_upkeep_us = self.update_clock();
+        self.forget_ended();
+        let moved = moved | has_taken | self.unread.collect(&mut self.core);
         // Work may have ended with its endpoint, or at its deadline.
         self.reap();
         moved

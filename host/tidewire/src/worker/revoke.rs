@@ -15,19 +15,24 @@ impl Worker {
     ///
     /// It gives the same answer for an endpoint that has ended already.
     pub fn revoke(&mut self, endpoint: EndpointId) -> Result<()> {
-        let is_live = self.core.revoke(endpoint).is_ok();
+        let was_live = self.core.revoke(endpoint).is_ok();
+        self.finish_revoking(endpoint, was_live)
+    }
+
+    /// Waits until the lanes of an endpoint that has been revoked are closed, and says what is safe.
+    pub(crate) fn finish_revoking(&mut self, endpoint: EndpointId, was_live: bool) -> Result<()> {
         // Closing the lanes needs nothing from the peer.
         while self.core.endpoint_info(endpoint).is_ok() {
             self.journal.collect(&mut self.core);
             self.core.progress();
-            self.control.do_chores(&mut self.core);
+            self.control.finish_chores(&mut self.core);
         }
-        self.bounce.release(&self.core);
+        self.forget_ended();
         self.reap();
         let history = self.history();
         let may_map = match history.get(endpoint).map(|record| record.may_map) {
             Some(may_map) => may_map,
-            None if is_live || history.has_forgotten() => true,
+            None if was_live || history.has_forgotten() => true,
             None => return Err(Refusal::Stale(Object::Endpoint).into()),
         };
         match self.registry.mapped_regions() {

@@ -1,10 +1,10 @@
 //! A client that speaks the framing as the manual describes it, with none of the library's code.
 
-use crate::pair::drive;
 use hmac::{Hmac, Mac};
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use tidewire::{Address, Worker};
+use tidewire_test_support::workers::drive;
 
 /// The flags of a hello.
 pub const HAS_TOKEN: u8 = 1;

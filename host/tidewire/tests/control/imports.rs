@@ -1,6 +1,6 @@
 //! Addresses and descriptors that come damaged.
 
-use crate::importer::Importer;
+use tidewire_test_support::fuzzing::importer::Importer;
 
 #[test]
 fn damaged_addresses_and_descriptors_are_refused_or_read_without_a_panic() {

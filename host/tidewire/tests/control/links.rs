@@ -1,13 +1,13 @@
 //! Two machines with two links between them, as network namespaces that the test makes.
 
 use crate::ending;
-use crate::pair::PATIENCE;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use tidewire::{Driver, EndpointId, Event, Reason, Worker};
+use tidewire_test_support::PATIENCE;
 
 /// One thread plays both machines, and enters the namespace of each to act for it.
 struct Machines {

@@ -3,13 +3,9 @@
 //! `TIDEWIRE_TEST_DRIVER` and `TIDEWIRE_TEST_DEVICES` work as in the `host` tests.
 
 mod by_hand;
-mod importer;
 mod imports;
 mod links;
 mod names;
-#[expect(dead_code, reason = "the host tests use the rest")]
-#[path = "../host/pair.rs"]
-mod pair;
 mod paths;
 mod proxy;
 mod secret;

@@ -1,8 +1,9 @@
 //! Regions that are published and looked up.
 
-use crate::pair::{PATIENCE, Pair};
 use std::time::Duration;
 use tidewire::{Answer, Error, NAME_BYTES_MAX, Object, Refusal, Region, Rights};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::workers::Pair;
 
 fn ask(pair: &mut Pair, name: &str) -> Answer {
     let lookup = pair.near.look_up(pair.endpoint, name).unwrap();

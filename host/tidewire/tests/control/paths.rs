@@ -1,10 +1,11 @@
 //! Channels whose paths go through proxies that stall and break.
 
 use crate::ending;
-use crate::pair::{Pair, builder, drive};
 use crate::proxy::Proxy;
 use std::net::TcpListener;
 use tidewire::{Cause, Event, Reason, Worker};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::{Pair, drive};
 
 struct Rig {
     pair: Pair,
@@ -15,21 +16,11 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let mut proxies = [2, 3].map(Proxy::new);
-        let mut far = builder().alternative(proxies[1].address()).build().unwrap();
+        let far = builder().alternative(proxies[1].address()).build().unwrap();
         let mut near = builder().build().unwrap();
         proxies.iter_mut().for_each(|proxy| proxy.target = Some(far.address().socket()));
         let endpoint = near.connect(far.address().via(proxies[0].address())).unwrap();
-        let events = [1, 0].map(|side| {
-            drive([&mut near, &mut far], |workers| {
-                proxies[0].relay(1024);
-                workers[side].event()
-            })
-        });
-        let [Event::Connected { endpoint: far_endpoint, .. }, Event::Connected { .. }] = events
-        else {
-            panic!("{events:?}");
-        };
-        let pair = Pair { near, far, endpoint, far_endpoint };
+        let pair = Pair::once_connected(near, far, endpoint, || proxies[0].relay(1024)).unwrap();
         let mut rig = Self { pair, proxies, dice: fastrand::Rng::with_seed(1) };
         rig.wait_for_paths(2);
         rig

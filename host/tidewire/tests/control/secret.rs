@@ -1,10 +1,12 @@
 //! The secret in a worker's address, and the two ways in without it.
 
 use crate::by_hand::{Client, HAS_SECRET, HAS_TOKEN, secret};
-use crate::pair::{PATIENCE, Pair, builder, drive};
 use crate::proxy::Proxy;
 use std::net::TcpListener;
 use tidewire::{Address, Builder, Error, Event, Reason, Worker};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::{Pair, drive};
 
 const TOKEN_MISSING: u8 = 1;
 const WRONG_PROOF: u8 = 3;

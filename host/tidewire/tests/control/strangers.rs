@@ -1,10 +1,12 @@
 //! Callers that are no peers, or bad ones, and very many good ones.
 
 use crate::by_hand::{Client, framed};
-use crate::pair::{PATIENCE, Pair, builder, drive, pattern};
 use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
 use tidewire::{Event, Limits, Rights};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::{Pair, drive};
+use tidewire_test_support::{PATIENCE, pattern};
 
 const NOT_UNDERSTOOD: [u8; 2] = [5, 7];
 const TRY_AGAIN: [u8; 2] = [5, 6];
@@ -128,12 +130,12 @@ fn a_peer_that_breaks_the_framing_after_its_handshake_is_cut_off() {
 }
 
 #[test]
-fn a_worker_serves_256_peers_and_tells_the_next_that_it_is_full() {
+fn a_worker_serves_as_many_peers_as_its_limit_and_tells_the_next_that_it_is_full() {
     let _turn = MANY_DESCRIPTORS.lock();
     let mut limits = Limits::DEFAULT;
-    (limits.endpoints, limits.lanes) = (257, 257);
+    limits.endpoints = 256;
     let (mut near, mut far) =
-        (builder().limits(limits).build().unwrap(), builder().build().unwrap());
+        (builder().build().unwrap(), builder().limits(limits).build().unwrap());
     let counter = far.allocate(8, Rights::ATOMIC).unwrap();
     let endpoints: Vec<_> = (0..256).map(|_| near.connect(far.address()).unwrap()).collect();
     for _ in &endpoints {
@@ -149,7 +151,7 @@ fn a_worker_serves_256_peers_and_tells_the_next_that_it_is_full() {
     let last = near.connect(far.address()).unwrap();
     drive([&mut near, &mut far], |[near, _]| near.event());
     let error = near.wait_connected(last, PATIENCE).unwrap_err().to_string();
-    assert!(error.contains("no endpoint to spare"), "{error}");
+    assert!(error.contains("no endpoint to spare: raise its limit `endpoints`"), "{error}");
 }
 
 /// Tests that hold hundreds take turns, to stay under a limit of 1,024.

@@ -1,10 +1,12 @@
 //! The shared secret.
 
 use crate::by_hand::Client;
-use crate::pair::{PATIENCE, Pair, builder, drive};
 use crate::proxy::Proxy;
 use std::net::TcpListener;
 use tidewire::{Error, Event};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::{Pair, drive};
 
 const TOKEN: &str = "correct horse battery staple";
 

@@ -1,9 +1,9 @@
 //! Look-up by address.
 
-use crate::host_pair::Pair;
 use std::ptr::NonNull;
 use tidewire::{Error, Object, Refusal, Region, Rights, Worker};
 use tidewire_conformance::{HeapMemory, allocations_during};
+use tidewire_test_support::workers::Pair;
 
 fn part(
     worker: &mut Worker,
@@ -61,7 +61,8 @@ fn of_overlapping_imports_it_picks_one_with_the_whole_range_and_the_right() {
 
 #[test]
 fn a_region_that_is_dropped_or_deregistered_is_no_longer_found() {
-    let (mut worker, memory) = (crate::pair::builder().build().unwrap(), HeapMemory::new(300));
+    let (mut worker, memory) =
+        (tidewire_test_support::settings::builder().build().unwrap(), HeapMemory::new(300));
     let [wide, middle, narrow] = [(0, 300), (50, 200), (100, 100)]
         .map(|(offset, length)| part(&mut worker, &memory, offset, length, Rights::empty()));
     let address = memory.address() + 120;

@@ -1,20 +1,18 @@
 //! The drivers' conformance suite, with every region at addresses that the CPU cannot access.
 
-use crate::gpu::Window;
-use crate::support::{self, Pair, Rail};
 use tidewire::Rights;
 use tidewire_conformance::{HeapMemory, Registration, Rig, Side, suite};
 use tidewire_mlx5::Mlx5;
+use tidewire_test_support::device_memory::DeviceAddresses;
+use tidewire_test_support::rdma::{Rail, RailPair};
 use tidewire_verbs::Verbs;
 
-support::implement_rail!(Mlx5);
-
-struct OnDevice<R>(Pair<R>);
+struct OnDevice<R>(RailPair<R>);
 
 impl<R: Rail> Rig for OnDevice<R> {
     type Near = R;
     type Far = R;
-    type Guard = (tidewire_verbs::Registration, Window);
+    type Guard = (tidewire_verbs::Registration, DeviceAddresses);
 
     fn near(&mut self) -> &mut R {
         &mut self.0.near
@@ -33,9 +31,9 @@ impl<R: Rail> Rig for OnDevice<R> {
         let device = if side == Side::Near { &self.0.near } else { &self.0.far }.device();
         // SAFETY: the suite drops the guard before the memory, which is never lent out.
         let guard = unsafe {
-            let window = Window::onto(memory.address(), memory.length());
-            let start = window.address() as *mut u8;
-            (device.register(start, memory.length(), start as u64, rights).unwrap(), window)
+            let addresses = DeviceAddresses::onto(memory.address(), memory.length());
+            let start = addresses.address() as *mut u8;
+            (device.register(start, memory.length(), start as u64, rights).unwrap(), addresses)
         };
         Registration { address: guard.1.address(), keys: guard.0.keys(), guard }
     }
@@ -44,10 +42,10 @@ impl<R: Rail> Rig for OnDevice<R> {
 suite!(
     #[ignore = "needs the NIC model"]
     mlx5,
-    OnDevice::<Mlx5>(Pair::for_suite())
+    OnDevice::<Mlx5>(RailPair::for_suite())
 );
 suite!(
     #[ignore = "needs the NIC model"]
     verbs,
-    OnDevice::<Verbs>(Pair::for_suite())
+    OnDevice::<Verbs>(RailPair::for_suite())
 );

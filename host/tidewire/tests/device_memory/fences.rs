@@ -1,13 +1,13 @@
 //! Fences before, behind and between transfers of device memory, which is relaxed by default.
 
-use crate::gpu::{Gpu, OnGpu};
-use crate::pair::{Pair, builder};
 use tidewire::{Atomic, BatchOptions, Operation, RegionOptions, Rights, Task};
+use tidewire_test_support::device_memory::{DevicePair, Gpu, OnGpu};
+use tidewire_test_support::settings::builder;
 
 const DATA_BYTES: u64 = 96 << 10;
 
-fn pair(lanes: u16) -> Pair {
-    Pair::of(builder().lanes_per_rail(lanes).slice_bytes_max(8192), builder())
+fn pair(lanes: u16) -> DevicePair {
+    DevicePair::of(builder().lanes_per_rail(lanes).slice_bytes_max(8192), builder())
 }
 
 /// Puts 1 and then 2 into one word of a dma-buf under one doorbell, and returns what stays.
@@ -56,7 +56,7 @@ fn a_flag_follows_its_data_on_any_lanes_and_through_their_replacement() {
             if round == 10 && lanes > 1 {
                 pair.near.replace_lane(pair.endpoint, 1).unwrap();
             }
-            pair.until(|_| (target.word(DATA_BYTES) == round).then_some(()));
+            pair.until(|_, _| (target.word(DATA_BYTES) == round).then_some(()));
             assert!(target.to_vec().unwrap().starts_with(&data), "round {round} on {lanes} lanes");
             pair.flush().unwrap();
         }

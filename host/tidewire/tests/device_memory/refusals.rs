@@ -1,13 +1,13 @@
 //! What would need the CPU to touch device memory, and what a NIC does not take.
 
-use crate::gpu::{Gpu, OnGpu};
-use crate::model::on_model;
-use crate::pair::{Pair, builder};
 use std::os::fd::AsFd;
 use tidewire::{
     Atomics, BatchOptions, DeviceKind, DeviceMemory, Driver, Error, Object, Pinning, Refusal,
     Region, RegionOptions, Result, Rights, Task, Worker,
 };
+use tidewire_test_support::device_memory::{DevicePair, Gpu, OnGpu};
+use tidewire_test_support::nic_model::on_model;
+use tidewire_test_support::settings::builder;
 
 #[track_caller]
 pub fn assert_needs_nic<T: std::fmt::Debug>(result: Result<T>, object: Object) {
@@ -39,7 +39,7 @@ fn without_a_nic_or_hooks_it_is_not_registered() {
 #[test]
 #[ignore = "needs the NIC model"]
 fn work_that_needs_the_cpu_is_refused_at_submission() {
-    let mut pair = Pair::of(builder(), builder());
+    let mut pair = DevicePair::of(builder(), builder());
     let local = OnGpu::new(&mut pair.near, &[0; 1 << 16], Gpu::pointer, Rights::empty());
     assert_needs_nic(local.read(0, &mut [0]), Object::Region);
     assert_needs_nic(Region::write(&local, 0, &[0]), Object::Region);

@@ -1,24 +1,26 @@
 //! The fabric and the rails that device memory takes.
 
-use crate::gpu::{Gpu, OnGpu};
-use crate::model::{on_model, set_link};
-use crate::pair::{PATIENCE, Pair, builder, drive, driver, pattern};
 use crate::refusals::assert_needs_nic;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{env, fs};
 use tidewire::{BatchOptions, Builder, Driver, EndpointId, Object, Rights, Task, Worker};
+use tidewire_test_support::device_memory::{DevicePair, Gpu, OnGpu};
+use tidewire_test_support::nic_model::{on_model, set_link};
+use tidewire_test_support::settings::{builder, driver};
+use tidewire_test_support::workers::drive;
+use tidewire_test_support::{PATIENCE, pattern};
 
 fn with_shm() -> Builder {
     builder().drivers([Driver::Shm, driver().unwrap(), Driver::Tcp])
 }
 
-fn connected(pair: &mut Pair, endpoint: EndpointId) -> tidewire::Route {
-    pair.until(|near| near.endpoint_info(endpoint).unwrap().connected.then_some(()));
+fn connected(pair: &mut DevicePair, endpoint: EndpointId) -> tidewire::Route {
+    pair.until(|near, _| near.endpoint_info(endpoint).unwrap().connected.then_some(()));
     pair.near.route(endpoint).unwrap()
 }
 
-fn connect_again(pair: &mut Pair) -> tidewire::Route {
+fn connect_again(pair: &mut DevicePair) -> tidewire::Route {
     pair.endpoint = pair.near.connect(pair.far.address()).unwrap();
     connected(pair, pair.endpoint)
 }
@@ -26,7 +28,7 @@ fn connect_again(pair: &mut Pair) -> tidewire::Route {
 #[test]
 #[ignore = "needs the NIC model"]
 fn a_peer_on_this_machine_comes_through_the_nic_while_there_is_device_memory() {
-    let mut pair = Pair::of(with_shm(), with_shm());
+    let mut pair = DevicePair::of(with_shm(), with_shm());
     assert_eq!(pair.near.route(pair.endpoint).unwrap().driver, Driver::Shm);
     let source = pair.near.allocate(8, Rights::empty()).unwrap();
     source.write(0, &[7; 8]).unwrap();
@@ -52,7 +54,7 @@ fn a_peer_on_this_machine_comes_through_the_nic_while_there_is_device_memory() {
 #[test]
 #[ignore = "needs the NIC model"]
 fn memory_that_is_registered_during_a_handshake_leaves_both_sides_agreed() {
-    let mut pair = Pair::of(with_shm(), with_shm());
+    let mut pair = DevicePair::of(with_shm(), with_shm());
     let endpoint = pair.near.connect(pair.far.address()).unwrap();
     // The caller has made its greeting, and has no answer yet.
     pair.near.progress();
@@ -92,7 +94,7 @@ fn plant_tree() {
 }
 
 /// Moves a short put, a long get and a batch, and returns which of the near side's rails had a part.
-fn rails_used(pair: &mut Pair, [near, far]: [&str; 2]) -> [bool; 2] {
+fn rails_used(pair: &mut DevicePair, [near, far]: [&str; 2]) -> [bool; 2] {
     let at = |place: &str, gpu: &Arc<Gpu>| {
         place.parse().into_iter().fold(gpu.pointer(), |it, place| it.locality(place))
     };
@@ -102,7 +104,7 @@ fn rails_used(pair: &mut Pair, [near, far]: [&str; 2]) -> [bool; 2] {
     let target = OnGpu::new(&mut pair.far, &[0; 1 << 18], |gpu| at(far, gpu), strict);
     let remote = pair.near.import(pair.endpoint, target.descriptor()).unwrap();
     let bytes =
-        |pair: &Pair| [0, 1].map(|rail| pair.near.rail_counters(rail).unwrap().traffic.bytes);
+        |pair: &DevicePair| [0, 1].map(|rail| pair.near.rail_counters(rail).unwrap().traffic.bytes);
     let before = bytes(pair);
     pair.run(|near| near.put(source.slice(0, 8), remote.at(0))).unwrap();
     let batch = pair.submit(&[Task::Put(source.all(), remote.at(0))], BatchOptions::new());
@@ -118,7 +120,8 @@ fn rails_used(pair: &mut Pair, [near, far]: [&str; 2]) -> [bool; 2] {
 fn transfers_take_the_rail_nearest_to_either_end_and_another_when_that_fails() {
     on_model("NIC_MODEL_DEVICES=2 TIDEWIRE_TEST_DEVICES=mlx5_0,mlx5_1", || {
         plant_tree();
-        let mut pair = Pair::of(builder().slice_bytes_max(4096).rail_bytes_max(65_536), builder());
+        let mut pair =
+            DevicePair::of(builder().slice_bytes_max(4096).rail_bytes_max(65_536), builder());
         for (places, rails) in [
             (["", ""], [true, true]),
             (["ff:00.0", ""], [true, true]),

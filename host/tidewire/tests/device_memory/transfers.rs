@@ -1,16 +1,18 @@
 //! Bytes that reach device memory, and leave it.
 
-use crate::gpu::{Form, Gpu, OnGpu};
-use crate::pair::{PATIENCE, Pair, builder, pattern};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use tidewire::{
     BatchOptions, BlockList, Blocks, DeviceMemory, Driver, Pinning, RegionOptions, Rights, Task,
     Worker,
 };
+use tidewire_test_support::device_memory::{DevicePair, Form, Gpu, OnGpu};
+use tidewire_test_support::engines::dial;
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::{PATIENCE, pattern};
 
 /// Puts and gets at odd offsets, and does both kinds of atomic.
-fn assert_round_trips(pair: &mut Pair, form: Form) {
+fn assert_round_trips(pair: &mut DevicePair, form: Form) {
     for length in [0, 1, 7, 8, 9, 28, 32, 33, 64, 220, 4096, 65_537, 1 << 20] {
         let (sent, bytes) = (pattern(length as u64, length), length as u64);
         let held = [&[0], &sent[..], &vec![0; length + 2]].concat();
@@ -34,7 +36,7 @@ fn assert_round_trips(pair: &mut Pair, form: Form) {
 #[test]
 #[ignore = "needs the NIC model"]
 fn a_nic_moves_every_length_between_device_pointers_and_between_dma_bufs() {
-    let mut pair = Pair::of(builder(), builder());
+    let mut pair = DevicePair::of(builder(), builder());
     for form in [Gpu::pointer, Gpu::dma_buf] {
         assert_round_trips(&mut pair, form);
     }
@@ -49,14 +51,14 @@ fn a_nic_moves_every_length_between_device_pointers_and_between_dma_bufs() {
 fn copy_hooks_move_every_length_where_there_is_no_nic() {
     for driver in [Driver::Loopback, Driver::Shm, Driver::Tcp] {
         let only = || Worker::builder().driver(driver).timeout(PATIENCE);
-        assert_round_trips(&mut Pair::of(only(), only()), Gpu::hooked);
+        assert_round_trips(&mut DevicePair::of(only(), only()), Gpu::hooked);
     }
 }
 
 #[test]
 #[ignore = "needs the NIC model"]
 fn part_of_a_dma_buf_outlives_its_descriptor_and_takes_bytes_from_unpinned_memory() {
-    let mut pair = Pair::of(builder(), builder());
+    let mut pair = DevicePair::of(builder(), builder());
     let part = |gpu: &Arc<Gpu>| {
         DeviceMemory::dma_buf(gpu.file.try_clone().unwrap().as_fd(), 5000, 100, None).unwrap()
     };
@@ -72,7 +74,7 @@ fn part_of_a_dma_buf_outlives_its_descriptor_and_takes_bytes_from_unpinned_memor
 
 #[test]
 fn a_block_list_gathers_from_device_memory_into_device_memory() {
-    let mut pair = Pair::of(builder(), builder());
+    let mut pair = DevicePair::of(builder(), builder());
     let (held, sink) = (pattern(1, 64 * 48), pair.local(&[0; 64 * 16]));
     let (source, remote) = pair.expose(held.len(), Rights::READ);
     source.write(0, &held).unwrap();
@@ -92,8 +94,7 @@ fn every_thread_of_an_engine_reaches_device_memory_by_its_address() {
     let kept = near.register_device(source.pointer(), Rights::empty()).unwrap();
     let exposed = far.register_device(target.dma_buf(), Rights::WRITE).unwrap();
     for offset in 0..2 {
-        let peer = near.connect(far.address()).unwrap();
-        peer.wait_connected(PATIENCE).unwrap();
+        let peer = dial(&near, far.address());
         peer.import(exposed.descriptor()).unwrap();
         let from = near.local_at(source.address() + offset, 1).unwrap();
         let to = peer.remote_at(target.address() + offset, 1, Rights::WRITE).unwrap();

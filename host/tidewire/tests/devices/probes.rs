@@ -1,15 +1,16 @@
 //! Devices that are listed, and do not work.
 
-use crate::link::{Link, apart};
-use crate::model::{self, on_model};
+use crate::proof::{apart, prove};
 use tidewire::{Driver, Worker};
+use tidewire_test_support::nic_model::{self, on_model};
+use tidewire_test_support::workers::Pair;
 
-fn works() -> Link {
-    let mut link = Link::new(apart(), apart()).unwrap();
-    let is_rdma = link.near.route(link.endpoint).unwrap().driver.is_rdma();
-    assert_eq!(is_rdma, !devices(&link.near).is_empty());
-    link.prove();
-    link
+fn works() -> Pair {
+    let mut pair = Pair::of(apart(), apart());
+    let is_rdma = pair.near.route(pair.endpoint).unwrap().driver.is_rdma();
+    assert_eq!(is_rdma, !devices(&pair.near).is_empty());
+    prove(&mut pair);
+    pair
 }
 
 fn devices(worker: &Worker) -> Vec<&str> {
@@ -38,9 +39,9 @@ fn devices_work_while_libibverbs_keeps_pinned_pages_from_children() {
 fn with_no_queue_pair_to_be_had_a_worker_starts_on_the_other_drivers_and_says_why() {
     for variables in ["NIC_MODEL_REFUSE=create_qp", "NIC_MODEL_REFUSE=rc"] {
         on_model(variables, || {
-            let link = works();
-            let rails = link.near.rails();
-            assert!(devices(&link.near).is_empty());
+            let pair = works();
+            let rails = pair.near.rails();
+            assert!(devices(&pair.near).is_empty());
             let why = "mlx5_0:1: cannot create an RC queue pair";
             assert!(rails.iter().any(|rail| rail.reason.contains(why)), "{rails:?}");
             let demanded = Worker::builder().device("mlx5_0").build().unwrap_err().to_string();
@@ -53,8 +54,8 @@ fn with_no_queue_pair_to_be_had_a_worker_starts_on_the_other_drivers_and_says_wh
 #[ignore = "needs the NIC model"]
 fn a_failed_self_test_leads_to_verbs_and_is_reported() {
     on_model("NIC_MODEL_DAMAGE_DIRECT=1", || {
-        let link = works();
-        let rail = link.near.rails().iter().find(|rail| rail.device.is_some()).unwrap();
+        let pair = works();
+        let rail = pair.near.rails().iter().find(|rail| rail.device.is_some()).unwrap();
         assert_eq!(rail.driver, Driver::Verbs);
         assert_eq!(rail.reason, "no direct path: its self-test moved the wrong bytes");
     });
@@ -97,8 +98,8 @@ fn a_saved_copy_leads_to_the_same_choice_even_where_a_probe_failed() {
     let variables =
         "NIC_MODEL_LINK=roce NIC_MODEL_DEVICES=4 NIC_MODEL_REFUSE=rc NIC_MODEL_REFUSING_DEVICES=1";
     on_model(variables, || {
-        model::set_link(1, false);
-        model::describe("class/infiniband/mlx5_2/device/numa_node", "999");
+        nic_model::set_link(1, false);
+        nic_model::describe("class/infiniband/mlx5_2/device/numa_node", "999");
         let copy = std::path::Path::new(&std::env::var_os("SYSFS_PATH").unwrap()).join("copy");
         assert_eq!(
             crate::guest::choice_here_and_in(&copy),

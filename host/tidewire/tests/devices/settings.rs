@@ -1,15 +1,17 @@
 //! Settings as text, and their way to the device.
 
-use crate::link::Link;
-use crate::model::{self, on_model};
-use std::ops::RangeInclusive;
+use std::net::Ipv6Addr;
 use std::time::Duration;
-use tidewire::{Builder, Driver, Setting, Worker};
+use tidewire::{Builder, Driver, Limits, Setting, Worker};
+use tidewire_test_support::nic_model::{self, on_model};
+use tidewire_test_support::workers::Pair;
 
 #[test]
 fn values_are_read_as_people_type_them() {
     let base = Worker::builder();
-    let cases: [(&str, &[&str], Builder); 10] = [
+    let mut limits = Limits::DEFAULT;
+    (limits.regions, limits.lane_depth) = (7, 8);
+    let cases: [(&str, &[&str], Builder); 11] = [
         ("gid_index", &["0", " 0\r\n", "00", "\"0\""], base.clone().gid_index(0)),
         ("GID-Index", &["", " ", "auto", "AUTO", "-1"], base.clone().gid_index(None)),
         (
@@ -19,11 +21,20 @@ fn values_are_read_as_people_type_them() {
         ),
         ("bounce_buffer_size", &["32 kb", "32KiB"], base.clone().bounce_buffer_bytes(32 << 10)),
         (
-            "lane_ports",
-            &["70-75", " 70 - 75\r\n", "'70:75'", "70–75"],
-            base.clone().lane_ports(70..=75),
+            "listen",
+            &["[::1]:70", " '[0::1]:70'\r\n", "0:0:0:0:0:0:0:1:70"],
+            base.clone().listen((Ipv6Addr::LOCALHOST, 70)),
         ),
-        ("lane_ports", &["65535", "65535-65535"], base.clone().lane_ports(65535..=65535)),
+        (
+            "advertise",
+            &["localhost", "127.0.0.1", "::ffff:127.0.0.1"],
+            base.clone().advertise([127, 0, 0, 1]),
+        ),
+        (
+            "limits",
+            &["regions=7,lane_depth=8", " Lane-Depth: 8; regions = 7"],
+            base.clone().limits(limits),
+        ),
         ("mtu", &["1024", "1K", "1024 B"], base.clone().mtu_bytes_max(1024)),
         ("partition_key", &["0x8001", "0X8001", "32769"], base.clone().partition_key(0x8001)),
         ("traffic_class", &["106", "0x6A"], base.clone().traffic_class(106)),
@@ -43,8 +54,8 @@ fn values_are_read_as_people_type_them() {
 
 #[test]
 fn a_bad_value_is_named_with_its_setting_and_what_that_accepts() {
-    for setting in Setting::ALL {
-        for text in ["a:b", "99999999999999999999:", "4é", "1,5:"] {
+    for setting in Setting::ALL.iter().filter(|setting| setting.name != "token") {
+        for text in ["a:b", "99999999999999999999:", "4é:", "1,5:"] {
             let error = Worker::builder().set(setting.name, text).unwrap_err().to_string();
             assert!(
                 [setting.name, text, setting.accepts].iter().all(|part| error.contains(part)),
@@ -65,11 +76,11 @@ fn a_bad_value_is_named_with_its_setting_and_what_that_accepts() {
         ("slice_size", "0"),
         ("slice_size", "4G"),
         ("rails_max", "17"),
-        ("lane_ports", "0"),
-        ("lane_ports", "75-70"),
-        ("lane_ports", "70-"),
-        ("lane_ports", "70,75"),
-        ("lane_ports", "70-65536"),
+        ("listen", "7471"),
+        ("advertise", "0.0.0.0"),
+        ("limits", "regions"),
+        ("limits", "peers=5"),
+        ("metrics", "9400"),
         ("no_such_setting", "1"),
     ];
     for (name, text) in past_the_limit {
@@ -80,23 +91,35 @@ fn a_bad_value_is_named_with_its_setting_and_what_that_accepts() {
 #[test]
 fn a_typed_setting_out_of_range_is_refused_even_without_a_device() {
     let builder = || Worker::builder().driver(Driver::Loopback);
-    for (builder, name) in [
-        (builder().service_level(16), "service_level"),
-        (builder().rails_max(0), "rails_max"),
-        (builder().lane_ports(0..=9), "lane_ports"),
-        (builder().lane_ports(RangeInclusive::new(9, 8)), "lane_ports"),
-    ] {
+    for (builder, name) in
+        [(builder().service_level(16), "service_level"), (builder().rails_max(0), "rails_max")]
+    {
         assert!(builder.build().unwrap_err().to_string().contains(name));
     }
 }
 
+/// `UPDATE_MANUAL=1` writes the table anew.
 #[test]
-fn every_setting_is_in_the_manual() {
-    let manual = include_str!("../../../../docs/configuration.md");
-    for setting in Setting::ALL {
-        let row = format!("| `{}` | `--{}` |", setting.variable(), setting.name.replace('_', "-"));
-        assert!(manual.contains(&row), "{row}");
+fn the_manual_has_the_table_of_settings() {
+    let code = |text: &str| if text.is_empty() { String::new() } else { format!("`{text}`") };
+    let mut table = "| Variable | Flag | Builder | What it is | Values | Default |\n".to_owned();
+    table += "| --- | --- | --- | --- | --- | --- |\n";
+    for setting @ Setting { method, meaning, accepts, default, .. } in Setting::ALL {
+        let flag = code(&setting.flag().map_or(String::new(), |flag| format!("--{flag}")));
+        let (variable, accepts, default) =
+            (setting.variable(), accepts.replace('*', "\\*"), code(default));
+        table += &format!(
+            "| `{variable}` | {flag} | `{method}` | {meaning} | {accepts} | {default} |\n"
+        );
     }
+    let manual = include_str!("../../../../docs/configuration.md");
+    let start = manual.find("| Variable |").unwrap();
+    let old = &manual[start..=start + manual[start..].find("\n\n").unwrap()];
+    if std::env::var_os("UPDATE_MANUAL").is_some() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
+        return std::fs::write(path, manual.replace(old, &table)).unwrap();
+    }
+    assert_eq!(old, table, "run this test with UPDATE_MANUAL=1");
 }
 
 #[test]
@@ -108,8 +131,8 @@ fn the_environment_reaches_the_queue_pair_and_the_builder_overrides_it() {
     on_model(variables, || {
         let connections = |builder: Builder| {
             let builder = builder.driver(Driver::Mlx5);
-            let _link = Link::new(builder.clone(), builder).unwrap();
-            [0, 1].map(model::connection)
+            let _pair = Pair::of(builder.clone(), builder);
+            [0, 1].map(nic_model::connection)
         };
         assert_eq!(connections(Worker::builder()), [None, Some([1, 106, 3, 2, 20, 2, 5])]);
         let own = Worker::builder().device("mlx5_0").gid_index(None).traffic_class(4);
@@ -121,14 +144,14 @@ fn the_environment_reaches_the_queue_pair_and_the_builder_overrides_it() {
 #[ignore = "needs the NIC model"]
 fn a_partition_is_found_by_its_key_and_a_port_outside_it_is_rejected() {
     on_model("NIC_MODEL_DEVICES=2", || {
-        model::describe("class/infiniband/mlx5_1/ports/1/pkeys/0", "0x8012\n");
+        nic_model::describe("class/infiniband/mlx5_1/ports/1/pkeys/0", "0x8012\n");
         let diagnosis = Worker::builder().partition_key(0x12).diagnose().unwrap();
         assert_eq!((diagnosis.chosen.len(), &*diagnosis.chosen[0].port.device), (1, "mlx5_1"));
         assert!(
             diagnosis.rejected[0].to_string().contains("partition 0x0012; choose one of [0xffff]")
         );
         // The model has only slot 0, so its refusal shows the slot that was asked for.
-        model::describe("class/infiniband/mlx5_1/ports/1/pkeys/5", "0x8013\n");
+        nic_model::describe("class/infiniband/mlx5_1/ports/1/pkeys/5", "0x8013\n");
         let error =
             Worker::builder().driver(Driver::Mlx5).partition_key(0x8013).build().unwrap_err();
         assert!(error.to_string().contains("partition key index 5"), "{error}");

@@ -1,12 +1,12 @@
 //! In a steady state nothing allocates, on any thread that a call runs on.
 
-use crate::pair::PATIENCE;
-use crate::rig::{connect, engine};
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 use std::time::Duration;
 use tidewire::{BatchOptions, BlockList, Blocks, Pinning, RegionOptions, Rights, Task, Transfer};
 use tidewire_conformance::{CountingAllocator, allocations_during};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::{connect, engine};
 
 /// The count is this thread's. Its waits and polls run the same code as the progress thread.
 #[test]

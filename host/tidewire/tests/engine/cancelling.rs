@@ -1,7 +1,5 @@
 //! Cancelling, dropping and shutting down.
 
-use crate::pair::{PATIENCE, builder};
-use crate::rig::{Stalled, connect, engine, run, serve};
 use std::io;
 use std::pin::Pin;
 use std::ptr::NonNull;
@@ -9,6 +7,10 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Barrier, Mutex};
 use std::task::{Context, Wake, Waker};
 use tidewire::{BatchOptions, CopyHooks, Engine, Error, Failure, Limits, Request, Rights, Task};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::{Stalled, connect, engine, run};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::serve;
 
 fn is_shut_down<T>(result: Result<T, Error>) -> bool {
     matches!(result, Err(Error::ShutDown))
@@ -39,16 +41,14 @@ fn dropped_handles_cancel_their_work_and_return_their_slots() {
 }
 
 #[test]
-fn handles_that_are_kept_hold_their_slots() {
+fn handles_that_are_kept_take_no_room_from_new_work() {
     let mut limits = Limits::DEFAULT;
     (limits.requests, limits.batches) = (6, 2);
     let (near, far) = (builder().limits(limits).build_engine(1).unwrap(), engine(1));
     let (peer, _) = connect(&near, &far);
     let flush = || peer.flush().inspect(|flush| _ = flush.wait(PATIENCE).unwrap());
-    let mut kept: Vec<_> = (0..8).map(|_| flush().unwrap()).collect();
-    assert!(flush().unwrap_err().is_full());
-    kept.pop();
-    assert!(flush().is_ok());
+    let kept: Vec<_> = (0..1000).map(|_| flush().unwrap()).collect();
+    assert!(kept.iter().all(|flush| flush.result().is_some()));
 }
 
 #[test]
@@ -193,4 +193,16 @@ fn a_panic_on_the_progress_thread_leaves_no_waiter_hanging() {
     // A fence makes no progress, so the hook runs on the engine's own thread.
     serve(&mut far, || peer.fence().err());
     assert!(is_shut_down(get.wait(PATIENCE)) && is_shut_down(engine.wait_notification(PATIENCE)));
+}
+
+#[test]
+fn a_get_that_is_expired_ends_without_its_peer() {
+    let Stalled { peer, local, remote, far: _silent, engine: _engine, target: _target } =
+        Stalled::new(builder());
+    let batch =
+        peer.submit_batch(&[Task::Get(local.all(), remote.at(0))], &BatchOptions::new()).unwrap();
+    batch.expire().unwrap();
+    assert!(matches!(batch.wait(PATIENCE), Err(Error::Failed(Failure::TimedOut))));
+    batch.expire().unwrap();
+    assert_eq!(local.to_vec().unwrap(), [1; 64]);
 }

@@ -1,11 +1,13 @@
 //! A close fails for work that has not taken effect, unless the program knows of that.
 
-use crate::pair::{PATIENCE, builder};
-use crate::rig::{Stalled, connect, engine, run, serve};
 use tidewire::{
     BatchOptions, Engine, Error, Event, Failure, Operation, Peer, Reason, Region, RemoteId, Rights,
     Task,
 };
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::{Stalled, connect, engine, run};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::serve;
 
 /// A peer whose region has been withdrawn, so that work on it fails.
 struct Refusing {
@@ -146,8 +148,11 @@ fn a_close_tells_of_work_that_was_lost_with_an_endpoint_which_has_ended_already(
 
 #[test]
 fn a_cancel_that_is_acknowledged_while_it_drains_fails_no_fence_flush_or_close() {
-    let Stalled { engine: _engine, peer, mut far, local, target, remote } =
-        Stalled::new(builder().slice_bytes_max(1).limits(crate::pair::limits(|it| it.slices = 2)));
+    let Stalled { engine: _engine, peer, mut far, local, target, remote } = Stalled::new(
+        builder()
+            .slice_bytes_max(1)
+            .limits(tidewire_test_support::settings::limits(|it| it.slices = 2)),
+    );
     let tasks = [Task::Put(local.slice(0, 32), remote.at(0))];
     let batch = peer.submit_batch(&tasks, &BatchOptions::new()).unwrap();
     batch.cancel().unwrap();

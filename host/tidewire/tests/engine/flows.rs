@@ -1,10 +1,12 @@
 //! Bursts of a peer's flows.
 
-use crate::pair::{PATIENCE, builder, limits, pattern};
 use crate::refusals::refusal;
-use crate::rig::{Stalled, connect, engine, serve};
 use std::time::Duration;
 use tidewire::{Error, Failure, Object, Pinning, Refusal, RegionOptions, Rights, Transfer};
+use tidewire_test_support::engines::{Stalled, connect, engine};
+use tidewire_test_support::settings::{builder, limits};
+use tidewire_test_support::workers::serve;
+use tidewire_test_support::{PATIENCE, pattern};
 
 /// So many pieces of `length` bytes, each to the same offset on the other side.
 fn pieces(count: u64, length: u64) -> Vec<Transfer> {

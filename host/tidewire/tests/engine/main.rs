@@ -6,12 +6,14 @@ mod allocations;
 mod cancelling;
 mod closing;
 mod flows;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod notifications;
+mod offers;
 mod overlaps;
-#[expect(dead_code, reason = "the host tests use the rest")]
-#[path = "../host/pair.rs"]
-mod pair;
+mod peers;
 mod refusals;
-mod rig;
+mod room;
 mod threads;
 mod withdrawal;
 mod work;

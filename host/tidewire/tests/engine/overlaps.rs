@@ -1,9 +1,10 @@
 //! Batches within one region: they give the result of `memmove`, or are refused.
 
-use crate::pair::{PATIENCE, pattern};
-use crate::rig::engine;
 use std::ops::Range;
 use tidewire::{BatchOptions, BlockList, Blocks, Error, Refusal, Rights, Task};
+use tidewire_test_support::engines::dial;
+use tidewire_test_support::engines::engine;
+use tidewire_test_support::{PATIENCE, pattern};
 
 fn meet(one: &Range<usize>, other: &Range<usize>) -> bool {
     one.start < other.end && other.start < one.end
@@ -13,8 +14,7 @@ fn meet(one: &Range<usize>, other: &Range<usize>) -> bool {
 fn a_block_list_is_refused_just_if_it_writes_what_it_reads() {
     const BYTES: usize = 1 << 19;
     let (engine, mut dice) = (engine(1), fastrand::Rng::with_seed(16));
-    let peer = engine.connect(engine.address()).unwrap();
-    peer.wait_connected(PATIENCE).unwrap();
+    let peer = dial(&engine, engine.address());
     let region = engine.allocate(BYTES, Rights::all()).unwrap();
     let remote = peer.import(region.descriptor()).unwrap();
     let tables = [(); 2].map(|()| engine.allocate(16, Rights::empty()).unwrap());
@@ -65,8 +65,7 @@ fn a_block_list_is_refused_just_if_it_writes_what_it_reads() {
 fn tasks_are_not_merged_into_a_transfer_that_overlaps_itself() {
     const BLOCK: u64 = 1024;
     let engine = engine(1);
-    let peer = engine.connect(engine.address()).unwrap();
-    peer.wait_connected(PATIENCE).unwrap();
+    let peer = dial(&engine, engine.address());
     let region = engine.allocate(3 * BLOCK as usize, Rights::all()).unwrap();
     region.write(0, &pattern(1, 2 * BLOCK as usize)).unwrap();
     let remote = peer.import(region.descriptor()).unwrap();

@@ -1,7 +1,5 @@
 //! A call does what it says, or is refused and changes nothing.
 
-use crate::pair::{PATIENCE, builder, limits, pattern};
-use crate::rig::{connect, engine, serve};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -9,6 +7,10 @@ use tidewire::{
     BatchOptions, BlockList, Blocks, Error, Failure, Object, Operation, Peer, Pinning, Refusal,
     RegionOptions, Rights, Task, Transfer,
 };
+use tidewire_test_support::engines::{connect, engine};
+use tidewire_test_support::settings::{builder, limits};
+use tidewire_test_support::workers::serve;
+use tidewire_test_support::{PATIENCE, pattern};
 
 pub fn refusal<T: std::fmt::Debug>(result: tidewire::Result<T>) -> Refusal {
     let Err(Error::Refused(refusal)) = result else { panic!("{result:?}") };
@@ -65,34 +67,34 @@ fn ids_of_regions_that_are_gone_are_refused_when_others_have_their_slots() {
 fn a_deregistration_or_a_flush_that_one_thread_refuses_changes_nothing_on_the_other() {
     for busy in [0, 1] {
         let near = builder().limits(limits(|limits| limits.requests = 4)).build_engine(2).unwrap();
-        let mut far = builder().build().unwrap();
+        let mut fars = [(); 2].map(|()| builder().build().unwrap());
         let unpinned = RegionOptions::new(Rights::all()).pinning(Pinning::Never);
-        let (local, target) =
-            (near.allocate(8, unpinned).unwrap(), far.allocate(8, unpinned).unwrap());
+        let local = near.allocate(8, unpinned).unwrap();
+        let targets = fars.each_mut().map(|far| far.allocate(8, unpinned).unwrap());
+        let peers = fars.each_mut().map(|far| {
+            let peer = near.connect(far.address()).unwrap();
+            serve(far, || peer.info().unwrap().connected.then_some(()));
+            peer
+        });
+        let remotes = [0, 1].map(|at| peers[at].import(targets[at].descriptor()).unwrap());
+        let put = peers[busy].put(local.all(), remotes[busy].at(0)).unwrap();
+        let flushes = Vec::from_iter(std::iter::from_fn(|| near.flush_all().ok()));
+
+        let (idle, far) = (&peers[1 - busy], &mut fars[1 - busy]);
         let gone = far.allocate(8, unpinned).unwrap();
         far.deregister(&gone).unwrap();
-        let peers = [(); 2].map(|()| near.connect(far.address()).unwrap());
-        serve(&mut far, || peers.iter().all(|peer| peer.info().unwrap().connected).then_some(()));
-        let remotes = peers.each_ref().map(|peer| peer.import(target.descriptor()).unwrap());
-        let (idle, gone) = (&peers[1 - busy], peers[1 - busy].import(gone.descriptor()).unwrap());
-        let failed = idle.put(local.all(), gone.at(0)).unwrap();
-        serve(&mut far, || failed.result()).unwrap_err();
-
-        let put = peers[busy].put(local.all(), remotes[busy].at(0)).unwrap();
-        let flushes = Vec::from_iter(std::iter::from_fn(|| peers[busy].flush().ok()));
+        let failed = idle.put(local.all(), idle.import(gone.descriptor()).unwrap().at(0)).unwrap();
+        serve(far, || failed.result()).unwrap_err();
         assert!(matches!(refusal(near.deregister(&local)), Refusal::Busy(_)));
         assert!(near.flush_all().unwrap_err().is_full());
 
-        serve(&mut far, || put.result().and(flushes.last()?.result())).unwrap();
-        drop((put, flushes));
         let flush = idle.flush().unwrap();
-        assert!(matches!(
-            serve(&mut far, || flush.result()),
-            Err(Error::Failed(Failure::WrongKey))
-        ));
-        for (peer, remote) in peers.iter().zip(remotes) {
+        assert!(matches!(serve(far, || flush.result()), Err(Error::Failed(Failure::WrongKey))));
+        serve(&mut fars[busy], || put.result()).unwrap();
+        drop((put, flushes));
+        for ((peer, remote), far) in peers.iter().zip(remotes).zip(&mut fars) {
             let put = peer.put(local.all(), remote.at(0)).unwrap();
-            serve(&mut far, || put.result()).unwrap();
+            serve(far, || put.result()).unwrap();
         }
     }
 }

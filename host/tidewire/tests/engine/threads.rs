@@ -1,12 +1,14 @@
 //! Many callers, many peers, and engines that have gone to sleep.
 
-use crate::pair::{PATIENCE, builder};
-use crate::rig::{connect, engine, run};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use tidewire::{
     Batch, Engine, FlushAll, OwnedNotification, Peer, Pinning, RegionOptions, Request, Rights,
 };
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::dial;
+use tidewire_test_support::engines::{connect, engine, run};
+use tidewire_test_support::settings::builder;
 
 #[test]
 fn handles_and_futures_can_cross_threads() {
@@ -23,6 +25,18 @@ fn handles_and_futures_can_cross_threads() {
         engine.next_notification().await.map(|notice| assert_eq!(notice.bytes(), b"to myself"))
     }))
     .unwrap();
+}
+
+/// On a NIC, the last step may be a completion, with no message on the control channel behind it.
+#[test]
+fn a_future_is_woken_by_whichever_step_completes_its_connection() {
+    let engine = engine(1);
+    for _ in 0..300 {
+        let peer = engine.connect(engine.address()).unwrap();
+        run(peer.connected()).unwrap();
+        peer.close().unwrap();
+        run(peer.closed()).unwrap();
+    }
 }
 
 #[test]
@@ -55,7 +69,8 @@ fn more_futures_than_are_woken_at_a_time_all_end() {
         }
     }
 
-    let (rig, (sender, woken)) = (crate::rig::Stalled::new(builder()), std::sync::mpsc::channel());
+    let (rig, (sender, woken)) =
+        (tidewire_test_support::engines::Stalled::new(builder()), std::sync::mpsc::channel());
     let waker = Waker::from(std::sync::Arc::new(Counter(sender)));
     let mut gets = [(); 100].map(|()| rig.peer.get(rig.local.all(), rig.remote.at(0)).unwrap());
     for get in &mut gets {
@@ -157,9 +172,8 @@ fn measure_idling_and_waiting() {
     times.sort_unstable();
     println!("put and wait: median {:?}, 99th percentile {:?}", times[10_000], times[19_800]);
 
-    let other = crate::rig::engine(1);
-    let sender = other.connect(engine.address()).unwrap();
-    sender.wait_connected(PATIENCE).unwrap();
+    let other = tidewire_test_support::engines::engine(1);
+    let sender = dial(&other, engine.address());
     let mut times = [(); 21].map(|()| {
         std::thread::scope(|scope| {
             let reader = scope.spawn(|| engine.wait_notification(PATIENCE).map(|_| Instant::now()));

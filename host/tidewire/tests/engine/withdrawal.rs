@@ -1,8 +1,10 @@
 //! Taking memory back from peers.
 
-use crate::pair::{PATIENCE, builder};
-use crate::rig::{Stalled, connect, engine, serve};
 use tidewire::{Driver, Error, Event, Failure, RegionOptions, Rights};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::{Stalled, connect, engine};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::serve;
 
 fn is_wrong_key(result: tidewire::Result<u64>) -> bool {
     matches!(result, Err(Error::Failed(Failure::WrongKey)))

@@ -1,12 +1,14 @@
 //! Each kind of work and of news, by blocking and by futures.
 
-use crate::pair::{PATIENCE, builder, pattern};
-use crate::rig::{Stalled, connect, engine, run, serve};
 use std::time::Duration;
 use tidewire::{
     Answer, BatchOptions, BlockList, Blocks, Error, Event, Failure, Object, Operation, Pinning,
     Reason, Refusal, RegionOptions, Rights, Task,
 };
+use tidewire_test_support::engines::{Stalled, connect, engine, run};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::serve;
+use tidewire_test_support::{PATIENCE, pattern};
 
 #[test]
 fn every_kind_of_work_runs_between_every_pair_of_threads() {
@@ -105,7 +107,7 @@ fn connections_and_look_ups_are_futures_too() {
         peer.close().unwrap();
         peer.closed().await.unwrap();
         assert_eq!(near.event(), Some(Event::Disconnected { endpoint, reason: Reason::Closed }));
-        assert!(near.peer(endpoint).is_err());
+        assert!(near.peer(endpoint).unwrap().has_ended());
 
         far.shutdown();
         let error = near.connect(far.address()).unwrap().connected().await.unwrap_err();

@@ -1,9 +1,9 @@
 //! The responses to reads may land in any order.
 
 use crate::memory::{HOST, KINDS, Memory};
-use crate::pair::pattern;
 use crate::rig::{assert_for_all, product};
 use tidewire::{Operation, Rights};
+use tidewire_test_support::pattern;
 
 #[test]
 #[ignore = "needs the NIC model"]

@@ -1,9 +1,9 @@
 //! A NIC gives the key of a region that has gone to the next one.
 
 use crate::memory::{KINDS, Memory};
-use crate::pair::Pair;
 use crate::rig::assert_for_all;
 use tidewire::{Atomic, Failure, Local, Operation, RemoteId, Rights};
+use tidewire_test_support::workers::Pair;
 
 const HELD: [u8; 8] = [1; 8];
 const SENT: [u8; 8] = [2; 8];

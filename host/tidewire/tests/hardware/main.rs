@@ -3,13 +3,7 @@
 //! `tests/tiers/mlx5` runs this on the NIC model, with `TIDEWIRE_TEST_DRIVER` naming each RDMA driver
 //! in turn.
 
-#[allow(dead_code, reason = "it serves other programs too")]
-#[path = "../device_memory/gpu.rs"]
-mod gpu;
-#[allow(dead_code, reason = "it serves other programs too")]
-#[path = "../host/pair.rs"]
-mod pair;
-
+mod commands;
 mod gets;
 mod keys;
 mod memory;

@@ -1,13 +1,13 @@
 //! The kinds of memory that a NIC treats differently.
 
-use crate::gpu::Gpu;
-use crate::pair::Pair;
 use memmap2::MmapRaw;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use tidewire::{DeviceMemory, Region, RegionOptions, RemoteId, Rights, Worker};
+use tidewire_test_support::device_memory::Gpu;
+use tidewire_test_support::workers::Pair;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Form {

@@ -1,9 +1,10 @@
 //! A NIC may place one queue pair's writes in any order.
 
 use crate::memory::{Form, HOST, KINDS, Kind, Memory};
-use crate::pair::{Pair, pattern};
 use crate::rig::{assert_for_all, await_notification, product};
 use tidewire::{Atomic, BatchOptions, Operation, Region, RemoteId, Rights, Task};
+use tidewire_test_support::pattern;
+use tidewire_test_support::workers::Pair;
 
 /// Inline, one packet, and many slices.
 const LENGTHS: [usize; 3] = [8, 1000, 40_000];

@@ -1,20 +1,24 @@
 //! Runs a case in many settings, and names all those in which it fails.
 
-use crate::gpu::has_nic;
-use crate::pair::{Pair, builder};
 use std::fmt::Debug;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use tidewire_test_support::nic_model::has_nic;
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::Pair;
 
 /// Tasks are cut into slices of this length, so that a short one uses every lane.
 const SLICE_BYTES: u32 = 8192;
 
+/// Another test's work on the same NIC would take the freed keys, and push the held writes.
+pub fn take_nic() -> MutexGuard<'static, ()> {
+    static NIC: Mutex<()> = Mutex::new(());
+    assert!(has_nic(), "run this under tests/lib/with-nic-model");
+    NIC.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Asserts that `holds` is true of each setting, with one lane on each rail and with two.
 pub fn assert_for_all<S: Copy + Debug>(settings: &[S], holds: impl Fn(&mut Pair, S) -> bool) {
-    // Another test's work on the same NIC would take the freed keys, and push the held writes.
-    static NIC: Mutex<()> = Mutex::new(());
-    let _turn = NIC.lock().unwrap_or_else(PoisonError::into_inner);
-    assert!(has_nic(), "run this under tests/lib/with-nic-model");
-
+    let _turn = take_nic();
     let mut failed = Vec::new();
     for lanes in [1, 2] {
         let near = builder().lanes_per_rail(lanes).slice_bytes_max(SLICE_BYTES);

@@ -1,12 +1,13 @@
 //! Only a read of a GPU's own memory, through the same NIC, pushes writes into that GPU.
 
 use crate::memory::{GPU_KINDS, HOST, Kind, Memory};
-use crate::pair::{Pair, pattern};
 use crate::rig::{assert_for_all, await_notification, product};
 use tidewire::{
     Atomic, BatchOptions, BlockList, Blocks, Local, Operation, Pinning, RegionOptions, RemoteId,
     Rights, Task,
 };
+use tidewire_test_support::pattern;
+use tidewire_test_support::workers::Pair;
 
 /// The bytes that are to go to one GPU.
 type Transfer = (Local, RemoteId);

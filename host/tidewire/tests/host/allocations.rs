@@ -1,9 +1,10 @@
 //! The data path never allocates.
 
-use crate::pair::{Pair, builder};
 use std::time::Duration;
 use tidewire::{BatchOptions, Operation, Pinning, RegionOptions, Rights, Task};
 use tidewire_conformance::{CountingAllocator, allocations_during};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::Pair;
 
 #[test]
 fn no_kind_of_work_allocates_at_either_end() {
@@ -14,9 +15,8 @@ fn no_kind_of_work_allocates_at_either_end() {
         let (local, (_target, remote)) =
             (pair.near.allocate(16_384, options).unwrap(), pair.expose(16_384, options));
         let endpoint = pair.endpoint;
-        let ((), allocations) = allocations_during(|| {
-            // Enough calls for the workers to look at their sockets several times as well.
-            for _ in 0..100 {
+        let mut work = |rounds| {
+            for _ in 0..rounds {
                 for length in [8, 10_000] {
                     pair.near
                         .submit_silent(Operation::Put(local.slice(0, length), remote.at(8)))
@@ -27,6 +27,9 @@ fn no_kind_of_work_allocates_at_either_end() {
                 pair.run(|near| near.fetch_add(remote.at(0), 1)).unwrap();
                 pair.run(|near| near.compare_swap(remote.at(0), 1, 2)).unwrap();
                 let notify = pair.until(|near, _| near.notify(endpoint, &[0; 1024]).ok());
+                pair.wait(notify).unwrap();
+                pair.until(|_, far| far.notification().map(drop));
+                let notify = pair.until(|near, _| near.notify(endpoint, &[0; 5000]).ok());
                 pair.wait(notify).unwrap();
                 pair.until(|_, far| far.notification().map(drop));
                 pair.flush().unwrap();
@@ -54,7 +57,10 @@ fn no_kind_of_work_allocates_at_either_end() {
                 assert_eq!(pair.near.peaks().batches, 2);
                 assert!(pair.near.put(local.slice(1, 16_384), remote.at(0)).is_err());
             }
-        });
+        };
+        // The first rounds let the tables grow. The others are enough for the workers to look at their sockets too.
+        work(2);
+        let ((), allocations) = allocations_during(|| work(100));
         assert_eq!(allocations, 0, "with {lanes} lanes and {pinning:?}");
     }
 }

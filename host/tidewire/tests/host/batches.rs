@@ -1,10 +1,12 @@
 //! Batches: their bytes, their statuses, their notification, and what is refused.
 
-use crate::pair::{Pair, builder, limits, pattern};
 use tidewire::{
     BatchOptions, Error, Failure, Object, Pinning, Priority, Refusal, RegionOptions, Resource,
     Rights, Task,
 };
+use tidewire_test_support::pattern;
+use tidewire_test_support::settings::{builder, limits};
+use tidewire_test_support::workers::Pair;
 
 #[test]
 fn every_task_moves_its_own_bytes_and_counts_them() {

@@ -1,7 +1,8 @@
 //! Block lists, as a paged cache uses them.
 
-use crate::pair::{Pair, pattern};
 use tidewire::{BatchOptions, BlockList, Blocks, Error, Failure, Refusal, Region, Rights, Task};
+use tidewire_test_support::pattern;
+use tidewire_test_support::workers::Pair;
 
 const BLOCK: usize = 16;
 

@@ -1,7 +1,6 @@
 //! Endpoints that begin, fail to, and end.
 
 use crate::errors::refusal;
-use crate::pair::{PATIENCE, Pair, builder, drive, is_skipped_on, pattern};
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
@@ -9,6 +8,9 @@ use tidewire::{
     Address, Driver, Error, Event, Failure, Limits, Object, Operation, Pinning, Reason, Refusal,
     RegionOptions, Rights, Worker,
 };
+use tidewire_test_support::settings::{builder, is_skipped_on};
+use tidewire_test_support::workers::{Pair, drive};
+use tidewire_test_support::{PATIENCE, pattern};
 
 /// Why a worker cannot connect to `address` while `far` makes progress.
 fn failure(near: &mut Worker, far: &mut Worker, address: Address) -> (Reason, String) {

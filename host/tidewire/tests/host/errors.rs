@@ -1,10 +1,12 @@
 //! Each mistake has an error of its own, and loses nothing.
 
-use crate::pair::{Pair, builder, pattern};
 use tidewire::{
     Descriptor, Error, Failure, Limits, Object, Operation, Pinning, Refusal, RegionOptions,
     Resource, Rights,
 };
+use tidewire_test_support::pattern;
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::Pair;
 
 #[track_caller]
 pub fn refusal<T: std::fmt::Debug>(result: tidewire::Result<T>) -> Refusal {
@@ -56,8 +58,8 @@ fn a_bad_range_right_or_alignment_is_refused_and_changes_nothing() {
     );
     assert_eq!(refusal(near.fetch_add(remote.at(4), 1)), Refusal::Misaligned { offset: 4 });
     assert_eq!(
-        refusal(near.notify(pair.endpoint, &[0; 1025])),
-        Refusal::NotificationTooLong { length: 1025 }
+        refusal(near.notify(pair.endpoint, &vec![0; (1 << 20) + 1])),
+        Refusal::NotificationTooLong { length: (1 << 20) + 1 }
     );
 
     assert_eq!(pair.flush(), Ok(()));
@@ -67,7 +69,9 @@ fn a_bad_range_right_or_alignment_is_refused_and_changes_nothing() {
 #[test]
 fn stale_handles_and_other_workers_handles_are_refused() {
     let mut pair = Pair::new();
-    let (local, (target, remote)) = (pair.local(&[7; 8]), pair.expose(8, Rights::all()));
+    // A put to memory that shm maps may end as it is submitted. This one needs the peer to make progress.
+    let unpinned = RegionOptions::new(Rights::all()).pinning(Pinning::Never);
+    let (local, (target, remote)) = (pair.local(&[7; 8]), pair.expose(8, unpinned));
     let first = pair.near.put(local.all(), remote.at(0)).unwrap();
     assert_eq!(refusal(pair.near.deregister(&local)), Refusal::Busy(Object::Region));
     assert_eq!(refusal(pair.near.release(remote)), Refusal::Busy(Object::Remote));

@@ -1,12 +1,14 @@
 //! Lanes, links and peers that are lost in the middle of work.
 
 use crate::origin::Origin;
-use crate::pair::{PATIENCE, Pair, builder, drive, pattern};
 use crate::watcher::with_watcher;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use tidewire::{BatchOptions, Event, Failure, Pinning, Reason, RegionOptions, Rights, Task};
+use tidewire_test_support::settings::builder;
+use tidewire_test_support::workers::{Pair, drive};
+use tidewire_test_support::{PATIENCE, pattern};
 
 #[test]
 fn a_batch_is_whole_although_its_lanes_are_replaced_under_it() {

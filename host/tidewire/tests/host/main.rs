@@ -15,8 +15,8 @@ mod failover;
 mod operations;
 mod ordering;
 mod origin;
-mod pair;
 mod regions;
+mod turns;
 mod unpinned;
 mod watcher;
 

@@ -1,7 +1,9 @@
 //! Operations that succeed.
 
-use crate::pair::{PATIENCE, Pair, builder, driver, pattern};
 use tidewire::{Driver, NOTIFICATION_BYTES_MAX, Operation, RegionOptions, Rights};
+use tidewire_test_support::settings::{builder, driver};
+use tidewire_test_support::workers::Pair;
+use tidewire_test_support::{PATIENCE, pattern};
 
 /// Puts and gets back `length` bytes at odd offsets, and checks every byte of both regions.
 pub fn round_trip(pair: &mut Pair, length: usize, near: RegionOptions, far: RegionOptions) {
@@ -141,7 +143,7 @@ fn unread_notifications_hold_up_nothing_else() {
     } else {
         // The far worker is not even called.
         let flush = pair.near.flush(pair.endpoint).unwrap();
-        pair.near.wait(flush, crate::pair::PATIENCE).unwrap();
+        pair.near.wait(flush, tidewire_test_support::PATIENCE).unwrap();
     }
     assert_eq!(target.to_vec().unwrap(), b"moves on");
 }

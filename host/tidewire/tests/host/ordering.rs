@@ -1,9 +1,9 @@
 //! Fences, as the CPU of a peer in another thread or on another machine sees them.
 
 use crate::origin::{DATA_BYTES, Origin, ROUNDS};
-use crate::pair::{builder, driver, is_skipped_on};
 use crate::watcher::{LATE_WORDS, with_watcher, word};
 use tidewire::{Address, Builder, Driver, Operation, Pinning};
+use tidewire_test_support::settings::{builder, driver, is_skipped_on};
 
 /// Runs the rounds undisturbed, and returns the origin for a look at how it did them.
 fn assert_order(builder: Builder, watcher: Address, near: Pinning, far: Pinning) -> Origin {

@@ -1,11 +1,11 @@
 //! The sending end of the tests that a watcher checks.
 
-use crate::pair::PATIENCE;
 use crate::watcher::{CHECKED, FLAG, LATE_WORDS, word};
 use tidewire::{
     Address, BatchOptions, Builder, EndpointId, Operation, Pinning, Region, RegionOptions,
     RemoteId, RequestId, Rights, Task, Worker,
 };
+use tidewire_test_support::PATIENCE;
 
 pub const ROUNDS: u64 = 12;
 pub const DATA_BYTES: u64 = 192 << 10;

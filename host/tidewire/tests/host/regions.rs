@@ -1,12 +1,13 @@
 //! Memory stays for as long as anything can reach it, and no longer.
 
-use crate::pair::{Pair, pattern};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use tidewire::{
     BatchOptions, Error, Pinning, Refusal, Region, RegionOptions, Rights, Task, Worker,
 };
+use tidewire_test_support::pattern;
+use tidewire_test_support::workers::Pair;
 
 /// A region over memory whose reference count tells whether the worker still holds it.
 fn lend(worker: &mut Worker, bytes: &[u8]) -> (Region, Arc<[AtomicU8]>) {
@@ -47,7 +48,7 @@ fn a_region_may_outlive_its_worker_and_cross_threads() {
 fn dropped_regions_give_their_slots_back() {
     let mut limits = tidewire::Limits::DEFAULT;
     limits.regions = 1;
-    let mut worker = crate::pair::builder().limits(limits).build().unwrap();
+    let mut worker = tidewire_test_support::settings::builder().limits(limits).build().unwrap();
     for _ in 0..3 {
         let _only = worker.allocate(8, Rights::READ).unwrap();
         assert!(worker.allocate(8, Rights::READ).unwrap_err().is_full());

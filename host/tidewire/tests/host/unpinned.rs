@@ -1,10 +1,12 @@
 //! Regions that the NIC cannot reach.
 
 use crate::operations::round_trip;
-use crate::pair::{Pair, builder, driver, pattern};
 use std::io;
 use std::sync::{Arc, Mutex};
 use tidewire::{CopyHooks, Driver, Failure, Pinning, RegionOptions, Rights};
+use tidewire_test_support::pattern;
+use tidewire_test_support::settings::{builder, driver};
+use tidewire_test_support::workers::Pair;
 
 const PINNED: RegionOptions = RegionOptions::new(Rights::all()).pinning(Pinning::Always);
 const UNPINNED: RegionOptions = PINNED.pinning(Pinning::Never);

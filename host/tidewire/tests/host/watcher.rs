@@ -2,11 +2,12 @@
 //!
 //! It is asked in a notification, and answers in one with the descriptors of both regions.
 
-use crate::pair::{PATIENCE, builder};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tidewire::{Address, Event, Pinning, Region, RegionOptions, Rights, Worker};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::settings::builder;
 
 /// The words of the signal region: the round that the origin has flagged, the last that the watcher
 /// has checked, and how many data words it has found to be older than their flag.

@@ -1,14 +1,15 @@
 //! What a peer can do to a region of another process, and what it cannot.
 
 use crate::origin::{Origin, against_each_target};
-use crate::pair::{PATIENCE, pattern};
-use crate::process::{Other, drivers, on, other_plays};
-use crate::target::{REGION_BYTES, region};
 use std::io::Write;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 use tidewire::{Address, Driver, Error, Failure, Refusal, Rights};
+use tidewire_test_support::process::{Other, other_plays};
+use tidewire_test_support::settings::{drivers, on};
+use tidewire_test_support::target::{REGION_BYTES, region};
+use tidewire_test_support::{PATIENCE, pattern};
 
 /// Fields of a descriptor.
 const RIGHTS: usize = 35;
@@ -171,7 +172,7 @@ fn cpu_time(process: &Other) -> Duration {
 
 #[test]
 fn an_idle_engine_sleeps_until_a_peer_needs_it() {
-    other_plays(crate::target::serve);
+    other_plays(tidewire_test_support::target::serve);
     for driver in drivers() {
         let mut target = Other::start(driver);
         let mut origin = Origin::new(on(driver), target.line.hear(), "revocable");

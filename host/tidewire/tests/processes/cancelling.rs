@@ -1,10 +1,11 @@
 //! Cancels and deadlines, with the target in another process.
 
 use crate::origin::against_each_target;
-use crate::pair::{limits, pattern};
-use crate::target::REGION_BYTES;
 use std::time::Duration;
 use tidewire::{BatchOptions, Builder, Failure, Task};
+use tidewire_test_support::pattern;
+use tidewire_test_support::settings::limits;
+use tidewire_test_support::target::REGION_BYTES;
 
 const BLOCK: u64 = 4096;
 

@@ -1,11 +1,15 @@
 //! Which drivers a worker starts, and which one each peer gets.
 
 use crate::origin::{Origin, reach};
-use crate::pair::PATIENCE;
-use crate::process::{Other, is_alone, mappings, on, open_files, other_plays, set_limit};
-use crate::target::serve;
 use tidewire::Driver::{Mlx5, Shm, Tcp};
 use tidewire::{Address, Builder, Driver, Error, Reason, Worker};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::dial;
+use tidewire_test_support::process::{
+    Other, is_alone, mappings, open_files, other_plays, set_limit,
+};
+use tidewire_test_support::settings::on;
+use tidewire_test_support::target::serve;
 
 fn rails(worker: &Worker) -> Vec<Driver> {
     worker.rails().iter().map(|rail| rail.driver).collect()
@@ -24,8 +28,7 @@ fn one_engine_holds_peers_on_different_drivers_and_says_why() {
     let engine = on(Shm).drivers([Tcp, Shm]).build_engine(1).unwrap();
     let peers = [(Shm, "first choice"), (Tcp, "the peer has no shm")].map(|(driver, reason)| {
         let mut target = Other::start(driver);
-        let peer = engine.connect(target.line.hear()).unwrap();
-        peer.wait_connected(PATIENCE).unwrap();
+        let peer = dial(&engine, target.line.hear());
         let route = peer.route().unwrap();
         assert!(route.driver == driver && route.reason.contains(reason), "{route}");
         (peer, target)
@@ -44,10 +47,10 @@ fn one_engine_holds_peers_on_different_drivers_and_says_why() {
 #[test]
 fn an_excluded_driver_leaves_no_trace() {
     if is_alone(&["TIDEWIRE_DRIVERS=tcp"]) {
-        // One socket is the control channel's listener. Shm has none until it has a lane.
-        assert_eq!(traces(Worker::builder()), (vec![Tcp], 2, false, false));
+        // The one socket is the listener. A driver has none until it has a lane.
+        assert_eq!(traces(Worker::builder()), (vec![Tcp], 1, false, false));
         assert_eq!(traces(Worker::builder().driver(Shm)), (vec![Shm], 1, true, false));
-        assert_eq!(traces(Worker::builder().drivers([Tcp, Shm])), (vec![Shm, Tcp], 2, true, false));
+        assert_eq!(traces(Worker::builder().drivers([Tcp, Shm])), (vec![Shm, Tcp], 1, true, false));
     }
 }
 
@@ -63,7 +66,9 @@ fn libibverbs_is_loaded_only_if_an_rdma_driver_is_allowed() {
 
 #[test]
 fn a_driver_that_does_not_start_leaves_the_others_working() {
-    other_plays(|_, line| crate::target::serve_with(on(Shm).drivers([Shm, Tcp]), line));
+    other_plays(|_, line| {
+        tidewire_test_support::target::serve_with(on(Shm).drivers([Shm, Tcp]), line)
+    });
     if !is_alone(&[]) {
         return;
     }

@@ -1,12 +1,13 @@
 //! Much work at once, and many peers.
 
 use crate::origin::Origin;
-use crate::pair::{PATIENCE, limits, pattern};
-use crate::process::{Line, Other, drivers, is_alone, on, open_files, other_plays, set_limit};
-use crate::target::{KINDS, region};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use tidewire::{Address, Descriptor, Driver, Engine, Event, Peer, Rights};
+use tidewire_test_support::process::{Line, Other, is_alone, open_files, other_plays, set_limit};
+use tidewire_test_support::settings::{drivers, limits, on};
+use tidewire_test_support::target::{KINDS, region};
+use tidewire_test_support::{PATIENCE, pattern};
 
 const FLOOD_BYTES: u64 = 8 << 20;
 const PEERS: u64 = 256;
@@ -131,7 +132,7 @@ fn be_a_crowd(driver: Driver, line: &mut Line) {
     let builder = on(driver).limits(small).bounce_buffer_bytes(0);
     let mut crowd: Vec<_> = (0..PEERS).map(|_| builder.clone().build().unwrap()).collect();
     let endpoints: Vec<_> = crowd.iter_mut().map(|worker| worker.connect(owner).unwrap()).collect();
-    crate::process::eventually(|| {
+    tidewire_test_support::process::eventually(|| {
         crowd.iter_mut().for_each(|worker| worker.sleep(std::time::Duration::ZERO));
         let mut all = crowd.iter().zip(&endpoints);
         all.all(|(worker, &endpoint)| worker.endpoint_info(endpoint).unwrap().connected)

@@ -1,12 +1,15 @@
 //! Processes that are killed in the middle of work, and those that take their place.
 
 use crate::origin::Origin;
-use crate::pair::PATIENCE;
-use crate::process::{Other, drivers, eventually, is_alone, mappings, on, open_files, other_plays};
-use crate::target::{KINDS, REGION_BYTES, region, serve, serve_with};
 use std::net::SocketAddr;
 use tidewire::Failure::{Disconnected, FenceBroken, Indeterminate};
 use tidewire::{Address, Error, Event, Reason, Refusal, Task};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::process::{
+    Other, eventually, is_alone, mappings, open_files, other_plays,
+};
+use tidewire_test_support::settings::{drivers, on};
+use tidewire_test_support::target::{KINDS, REGION_BYTES, region, serve, serve_with};
 
 fn holdings() -> (usize, usize) {
     (open_files().len(), mappings("memfd:"))

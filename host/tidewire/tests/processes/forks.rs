@@ -1,17 +1,19 @@
 //! Children that are forked without `exec`, and the sockets that they and a shutdown leave open.
 
 use crate::origin::Origin;
-use crate::pair::PATIENCE;
-use crate::process::{
-    Other, drivers, eventually, is_alone, on, open_files, other_plays, set_limit,
-};
-use crate::target::{KINDS, REGION_BYTES, region};
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tidewire::{Address, CopyHooks, Driver, Engine, Error, Group, Peer, Reason, Refusal, Rights};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::dial;
+use tidewire_test_support::process::{
+    Other, eventually, is_alone, open_files, other_plays, set_limit,
+};
+use tidewire_test_support::settings::{drivers, on};
+use tidewire_test_support::target::{KINDS, REGION_BYTES, region};
 
 /// Lets a child play `part` with its copy of a value, and gives the parent's back with the child's id.
 fn fork<T>(value: T, part: impl FnOnce(T)) -> (T, libc::pid_t) {
@@ -193,8 +195,7 @@ fn a_child_is_refused_what_it_inherited_and_reaches_its_parent_with_a_worker_of_
     for driver in drivers() {
         let engine = on(driver).build_engine(1).unwrap();
         let target = region(&engine, KINDS[0], 8);
-        let peer = engine.connect(engine.address()).unwrap();
-        peer.wait_connected(PATIENCE).unwrap();
+        let peer = dial(&engine, engine.address());
         let remote = peer.import(target.descriptor()).unwrap();
         let flow = peer.put_flow(&target, remote).unwrap();
         in_child(on(driver).build().unwrap(), |mut worker| {

@@ -1,9 +1,10 @@
 //! Which regions a peer on shm is handed.
 
 use crate::origin::Origin;
-use crate::pair::PATIENCE;
-use crate::process::{Line, Other, is_alone, mappings, on, other_plays};
 use tidewire::{Descriptor, Driver, Failure, Rights};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::process::{Line, Other, is_alone, mappings, other_plays};
+use tidewire_test_support::settings::on;
 
 /// Where a descriptor has the secret.
 const SECRET: usize = 39;

@@ -1,13 +1,14 @@
 //! Two network namespaces, and a link between them.
 
 use crate::origin::Origin;
-use crate::pair::pattern;
-use crate::process::{Other, is_alone, on, other_plays};
-use crate::target::{REGION_BYTES, serve_with};
 use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
-use tidewire::{Address, BatchOptions, Builder, Driver, Failure, Reason};
+use tidewire::{Address, BatchOptions, Builder, Driver, Failure, Group, Reason};
+use tidewire_test_support::process::{Line, Other, eventually, is_alone, other_plays};
+use tidewire_test_support::settings::on;
+use tidewire_test_support::target::{REGION_BYTES, serve_with};
+use tidewire_test_support::{PATIENCE, pattern};
 
 fn ip(arguments: &str) {
     assert!(Command::new("ip").args(arguments.split(' ')).status().unwrap().success());
@@ -29,6 +30,11 @@ fn linked(far: impl FnOnce(Builder) -> Builder) -> Option<(Builder, Address, Oth
         line.pause();
         serve_with(far(settle("far", 2)), line);
     });
+    let (builder, mut target) = link_to_other()?;
+    Some((builder, target.line.hear(), target))
+}
+
+fn link_to_other() -> Option<(Builder, Other)> {
     if !is_alone(&["unshare", "--map-root-user", "--net"]) {
         return None;
     }
@@ -37,7 +43,7 @@ fn linked(far: impl FnOnce(Builder) -> Builder) -> Option<(Builder, Address, Oth
     ip(&format!("link add near type veth peer name far netns {}", target.id()));
     let builder = settle("near", 1);
     target.line.say("linked");
-    Some((builder, target.line.hear(), target))
+    Some((builder, target))
 }
 
 fn idle(origin: &mut Origin, time: Duration) {
@@ -100,18 +106,92 @@ fn ports_called() -> Vec<u16> {
 
 #[test]
 #[ignore = "needs user namespaces, unshare and ip"]
-fn lanes_keep_to_their_ports_and_a_range_that_is_taken_is_an_error() {
-    let walled = |builder: Builder| builder.listen(([192, 0, 2, 2], 7000)).lane_ports(7000..=7002);
-    let Some((builder, address, _target)) = linked(walled) else { return };
-    let builder = builder.lane_ports(7001..=7002);
-    let mut origin = Origin::new(builder.clone(), address, "allocated");
+fn control_paths_and_lanes_share_one_port() {
+    let Some((builder, address, _target)) =
+        linked(|builder| builder.listen(([192, 0, 2, 2], 7000)))
+    else {
+        return;
+    };
+    let mut origin = Origin::new(builder.lanes_per_rail(3), address, "allocated");
     assert_eq!(origin.add(0, 1), Ok(0));
-    assert_eq!(ports_called(), [7000, 7001]);
+    assert_eq!(ports_called(), [7000; 4]);
+}
 
-    // One port is left. Shm would start, but peers on other machines would be shut out.
-    let message = builder.clone().build_engine(2).unwrap_err().to_string();
-    assert!(message.contains("every port of lane_ports is taken, from 7001 to 7002"), "{message}");
-    let _last = builder.clone().build_engine(1).unwrap();
-    builder.clone().build().unwrap_err();
-    builder.driver(Driver::Shm).build().unwrap();
+#[test]
+#[ignore = "needs user namespaces, unshare and ip"]
+fn an_engine_on_all_addresses_names_that_of_the_default_route_and_no_bridge() {
+    if !is_alone(&["unshare", "--map-root-user", "--net"]) {
+        return;
+    }
+    let named = |listen| {
+        on(Driver::Tcp)
+            .set("listen", listen)
+            .unwrap()
+            .build()
+            .unwrap()
+            .address()
+            .socket()
+            .ip()
+            .to_string()
+    };
+    ip("link set lo up");
+    assert_eq!(named("0.0.0.0"), "127.0.0.1");
+    for (link, address) in
+        [("docker0", "198.51.100.1/25"), ("eth0", "198.51.100.129/25"), ("bond0", "192.0.2.1/24")]
+    {
+        ip(&format!("link add {link} type veth peer name {link}p"));
+        ip(&format!("address add {address} dev {link}"));
+        [link, &format!("{link}p")].iter().for_each(|end| ip(&format!("link set {end} up")));
+    }
+    eventually(|| named("0.0.0.0") == "198.51.100.129");
+    ip("route add default via 192.0.2.2");
+    assert_eq!([named("0.0.0.0"), named("::")], ["192.0.2.1"; 2]);
+}
+
+#[test]
+#[ignore = "needs user namespaces, unshare and ip"]
+fn a_link_that_drops_long_packets_ends_the_work_although_the_peer_answers_pings() {
+    let Some((builder, address, _target)) = linked(|builder| builder) else { return };
+    let mut origin = Origin::new(builder.timeout(Duration::from_secs(2)), address, "revocable");
+    assert_eq!(origin.add(0, 1), Ok(0));
+    // A token bucket drops every packet that is longer than the bucket.
+    let mut tc = Command::new("tc");
+    assert!(
+        tc.args(
+            "qdisc add dev near root tbf rate 1gbit burst 1000 limit 100000 mtu 1000".split(' ')
+        )
+        .status()
+        .unwrap()
+        .success()
+    );
+    let batch = origin.submit(&[origin.put_all()], BatchOptions::new());
+    assert!(origin.finish(batch).0.is_err());
+    assert_eq!(origin.ending(), Reason::NoLane);
+    assert_eq!(origin.worker.counters().lanes_retired, 0, "it has waited for a second timeout");
+}
+
+#[test]
+#[ignore = "needs user namespaces, unshare and ip"]
+fn a_group_with_an_all_gather_needs_no_setting_across_machines() {
+    let join = |line: &mut Line, is_first: bool| {
+        let group = Group::builder().join_by(|own| {
+            line.say(hex::encode(own));
+            let other = hex::decode(line.hear::<String>()).unwrap();
+            Ok(if is_first { vec![own.into(), other] } else { vec![other, own.into()] })
+        });
+        let group = group.unwrap();
+        assert_eq!(group.all_gather(&[group.rank() as u8], PATIENCE).unwrap(), [[0], [1]]);
+        group
+    };
+    other_plays(|_, line| {
+        line.say("in a namespace");
+        line.pause();
+        _ = settle("far", 2);
+        line.say("linked");
+        let _group = join(line, false);
+        line.pause();
+    });
+    let Some((_, mut other)) = link_to_other() else { return };
+    other.line.pause();
+    assert_eq!(join(&mut other.line, true).route(1).unwrap().driver, Driver::Tcp);
 }

@@ -9,12 +9,10 @@ mod choice;
 mod crowds;
 mod deaths;
 mod forks;
+mod frozen;
 mod imports;
 mod links;
 mod origin;
-#[expect(dead_code, reason = "the host tests use the rest")]
-#[path = "../host/pair.rs"]
-mod pair;
-mod process;
+mod pulls;
 mod revocation;
-mod target;
+mod room;

@@ -1,12 +1,13 @@
 //! A worker that uses one region of another process.
 
-use crate::pair::PATIENCE;
-use crate::process::{Other, drivers, on, other_plays};
-use crate::target::{KINDS, REGION_BYTES, serve};
 use tidewire::{
     Address, BatchId, BatchOptions, Builder, Driver, EndpointId, Error, Event, Failure, Reason,
     Region, RemoteId, RequestId, Rights, Task, Worker,
 };
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::process::{Other, other_plays};
+use tidewire_test_support::settings::{drivers, on};
+use tidewire_test_support::target::{KINDS, REGION_BYTES, serve};
 
 pub struct Origin {
     pub worker: Worker,

@@ -1,13 +1,14 @@
 //! Shutting a frozen peer out, and seeing that it is frozen.
 
 use crate::origin::{Origin, against_each_target};
-use crate::pair::{PATIENCE, pattern};
-use crate::process::{Line, Other, drivers, eventually, on, other_plays};
-use crate::target::{REGION_BYTES, region, serve};
 use std::time::Duration;
 use tidewire::{
     BatchOptions, Builder, Driver, Engine, Error, Event, Failure, Peer, Reason, Region, Task,
 };
+use tidewire_test_support::process::{Line, Other, eventually, other_plays};
+use tidewire_test_support::settings::{drivers, on};
+use tidewire_test_support::target::{REGION_BYTES, region, serve};
+use tidewire_test_support::{PATIENCE, pattern};
 
 const INK: u8 = 0x5a;
 
@@ -85,7 +86,7 @@ fn revoking_a_peer_that_maps_a_region_says_so_and_still_ends_its_work() {
     let (_data, peer, mut writer) = frozen_writer(&engine, Driver::Shm, "allocated");
     let outcome = peer.revoke();
     assert!(matches!(outcome, Err(Error::StillMapped { regions: 1, .. })), "{outcome:?}");
-    assert!(peer.info().is_err());
+    assert!(peer.has_ended());
     writer.thaw();
     assert_eq!(writer.line.hear::<String>(), "revoked");
 }

@@ -1,14 +1,14 @@
 //! Works on a region of a peer, and knows at every moment what must be in it.
 
 use crate::host::{COUNTER, DATA_BYTES, RECEIPTS, Wish, digest};
-use crate::pair::PATIENCE;
-use crate::process::eventually;
-use crate::target::{KINDS, region_of};
 use fastrand::Rng;
 use std::ops::Range;
 use tidewire::{
     BatchOptions, Engine, Error, Failure, Local, Operation, Peer, Region, Remote, RemoteId, Task,
 };
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::process::eventually;
+use tidewire_test_support::target::{KINDS, region_of};
 
 #[derive(Debug, Default)]
 pub struct Tally {

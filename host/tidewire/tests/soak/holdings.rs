@@ -1,8 +1,8 @@
 //! What this process holds.
 
-use crate::process::{mappings, open_files};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
+use tidewire_test_support::process::{mappings, open_files};
 
 /// The allocator keeps a varying part of what was freed.
 const RESIDENT_SLACK_KIB: usize = 2048;

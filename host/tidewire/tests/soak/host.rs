@@ -1,12 +1,12 @@
 //! The thread that gives each guest a region, and looks at what the guest has written there.
 
-use crate::target::{KINDS, region_of};
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 use std::{process, thread};
 use tidewire::{EndpointId, Engine, Error, Event, OwnedNotification, Region};
+use tidewire_test_support::target::{KINDS, region_of};
 
 /// A region has this much data, and then two words.
 pub const DATA_BYTES: u64 = 256 << 10;

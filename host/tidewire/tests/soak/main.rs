@@ -6,23 +6,16 @@
 mod guest;
 mod holdings;
 mod host;
-#[expect(dead_code, reason = "the host tests use the rest")]
-#[path = "../host/pair.rs"]
-mod pair;
-#[expect(dead_code, reason = "the tests of processes use the rest")]
-#[path = "../processes/process.rs"]
-mod process;
-#[expect(dead_code, reason = "the tests of processes use the rest")]
-#[path = "../processes/target.rs"]
-mod target;
 
 use guest::{Guest, Tally};
 use holdings::Holdings;
-use pair::PATIENCE;
-use process::{Line, Other, on, other_plays};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 use tidewire::{Address, Driver, Engine, Peer};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::engines::dial;
+use tidewire_test_support::process::{Line, Other, other_plays};
+use tidewire_test_support::settings::on;
 
 const DRIVERS: [Driver; 2] = [Driver::Shm, Driver::Tcp];
 const ROUNDS_PER_CYCLE: usize = 40;
@@ -30,8 +23,7 @@ const ROUNDS_PER_CYCLE: usize = 40;
 const REST: Duration = Duration::from_millis(50);
 
 fn connect(engine: &Engine, address: Address, driver: Driver) -> Peer {
-    let peer = engine.connect(address).unwrap();
-    peer.wait_connected(PATIENCE).unwrap();
+    let peer = dial(engine, address);
     assert_eq!(peer.route().unwrap().driver, driver);
     peer
 }

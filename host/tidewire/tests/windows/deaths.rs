@@ -1,13 +1,13 @@
 //! Ranks that are killed or stopped. The other process is the last rank.
 
 use crate::locks::obstacles;
-use crate::pair::PATIENCE;
-use crate::process::{Line, Other, eventually, other_plays};
 use crate::rig::{builder, bytes, each, meeting, sync};
 use std::sync::Mutex;
 use std::time::Duration;
 use tidewire::LockMode::{Exclusive, Shared};
 use tidewire::{Driver, Field, Fields, Group, GroupError, Window};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::process::{Line, Other, eventually, other_plays};
 
 /// Runs `ours` on all ranks but the last, and `theirs` on that one, which then waits to be killed.
 /// With three ranks it reaches rank 0 through shm, and with two or four through the second driver.

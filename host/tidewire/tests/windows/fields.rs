@@ -1,12 +1,12 @@
 //! Fields between groups of unequal size.
 
-use crate::pair::PATIENCE;
 use crate::rig::{bytes, job, sync};
 use std::time::Duration;
 use tidewire::Outcome::*;
 use tidewire::{
     Field, Fields, Group, GroupError, Outcome, Policy, WRITE_ID_MAX, Window, partition,
 };
+use tidewire_test_support::PATIENCE;
 
 /// Ranks 0 and 1 publish an item each under `ids`, and the others read their own field. Returns for
 /// each step how the read has ended and what the buffer then holds.

@@ -1,7 +1,5 @@
 //! Forming groups, and their collective calls.
 
-use crate::pair::{PATIENCE, pattern};
-use crate::process::{Other, eventually, is_alone, other_plays};
 use crate::rig::{builder, each, job, meeting, second_driver, sync};
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::io::{Read, Write};
@@ -9,6 +7,8 @@ use std::process::Command;
 use std::sync::{Barrier, Mutex};
 use std::time::Duration;
 use tidewire::{Address, Driver, Engine, Error, Group, GroupError, RANKS_MAX, Window};
+use tidewire_test_support::process::{Other, eventually, is_alone, other_plays};
+use tidewire_test_support::{PATIENCE, pattern};
 
 /// Tries longer and longer timeouts, until one has been enough for every rank that does come.
 fn with_enough_time(is_as_expected: impl Fn(Duration) -> bool) {

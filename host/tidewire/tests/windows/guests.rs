@@ -2,9 +2,9 @@
 
 use crate::fields::{assemble, race};
 use crate::locks::count_under_locks;
-use crate::pair::PATIENCE;
 use crate::rig::{second_driver, sync};
 use tidewire::{Engine, Group};
+use tidewire_test_support::PATIENCE;
 
 /// Each machine runs this, with the variables of a launcher, `TIDEWIRE_MEETING` and a token.
 #[test]

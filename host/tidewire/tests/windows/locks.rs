@@ -1,11 +1,11 @@
 //! Locks between ranks that reach them through different drivers.
 
-use crate::pair::PATIENCE;
-use crate::process::eventually;
 use crate::rig::{bytes, job, sync};
 use std::time::Duration;
 use tidewire::LockMode::{Exclusive, Shared};
 use tidewire::{Group, GroupError, LockMode, Window};
+use tidewire_test_support::PATIENCE;
+use tidewire_test_support::process::eventually;
 
 /// Those who keep the lock from being taken at once.
 pub fn obstacles(window: &mut Window, target: usize, mode: LockMode) -> Vec<usize> {

@@ -8,12 +8,6 @@ mod fields;
 mod groups;
 mod guests;
 mod locks;
-#[expect(dead_code, reason = "the host tests use the rest")]
-#[path = "../host/pair.rs"]
-mod pair;
-#[expect(dead_code, reason = "the tests between processes use the rest")]
-#[path = "../processes/process.rs"]
-mod process;
 mod rig;
 mod work;
 

@@ -1,10 +1,10 @@
 //! Jobs of a few ranks.
 
-use crate::pair::PATIENCE;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, thread};
 use tidewire::{Driver, Engine, Group, GroupBuilder};
+use tidewire_test_support::PATIENCE;
 
 pub fn second_driver() -> Driver {
     env::var("TIDEWIRE_TEST_DRIVER").map_or(Driver::Tcp, |name| name.parse().unwrap())

@@ -1,9 +1,9 @@
 //! Puts, gets and atomics on windows.
 
-use crate::pair::{PATIENCE, pattern};
 use crate::rig::{bytes, job, sync};
 use tidewire::{Error, Field, Fields, GroupError, LockMode, Refusal, Window};
 use tidewire_conformance::allocations_during;
+use tidewire_test_support::{PATIENCE, pattern};
 
 #[test]
 fn bytes_of_any_length_arrive_while_their_target_makes_no_calls() {

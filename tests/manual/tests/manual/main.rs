@@ -1,5 +1,7 @@
 //! The manual's links lead somewhere, its examples run, and its messages are the real ones.
 
+mod guarantees;
+mod layout;
 mod page;
 mod snippets;
 
@@ -7,12 +9,14 @@ use page::{Block, Page, locate, read};
 use std::fs;
 use std::path::Path;
 
-/// The files that a Rust or C block may quote. `cargo test` runs those in Rust, and `tests/run c` the other.
-const RUN_FILES: [&str; 5] = [
+/// The files that a Rust or C block may quote. `cargo test` runs those in Rust, and the tiers `c` and `firmware` the others.
+const RUN_FILES: &[&str] = &[
     "drivers/conformance/tests/example/main.rs",
     "drivers/conformance/tests/example/pipes.rs",
+    "embedded/examples/c/main.c",
     "host/c/examples/transfer.c",
     "host/tidewire/examples/transfer.rs",
+    "tests/manual/tests/manual/guarantees.rs",
     "tests/manual/tests/manual/snippets.rs",
 ];
 /// The pages that a crate includes for its doctests.
@@ -24,7 +28,7 @@ fn squeeze(text: &str) -> String {
 }
 
 fn untested_blocks(page: &Page) -> Vec<&str> {
-    let sources = RUN_FILES.map(|name| squeeze(&read(name)));
+    let sources: Vec<_> = RUN_FILES.iter().map(|name| squeeze(&read(name))).collect();
     let is_tested = |Block { language, code }: &Block| match language.as_str() {
         "sh" | "text" | "toml" => true,
         // `host/python/tests/test_manual.py` runs every one.
@@ -93,7 +97,7 @@ fn the_first_example_fits_in_30_lines() {
 
 #[test]
 fn troubleshooting_quotes_real_messages() {
-    let folders = ["core/src", "drivers/verbs/src", "host/tidewire/src"];
+    let folders = ["channel/src", "core/src", "drivers/verbs/src", "host/tidewire/src"];
     let code = squeeze(&folders.map(|name| sources(&locate(name))).concat()).replace('\\', "");
     let messages = Page::open("docs/troubleshooting.md").keys;
     let parts = messages.iter().flat_map(|message| message.split("..."));
@@ -103,7 +107,7 @@ fn troubleshooting_quotes_real_messages() {
 
 #[test]
 fn faults_in_a_page_are_found() {
-    let links = "[a](none.md) [b](c.md#none) ![c](none.svg) [d](#none) [e](c.md#handles)";
+    let links = "[a](none.md) [b](c.md#none) ![c](none.svg) [d](#none) [e](c.md#installing)";
     let page = Page::parse("docs/c.md", links);
     assert_eq!(broken_links(&page), ["none.md", "c.md#none", "none.svg", "#none"]);
 

@@ -8,21 +8,25 @@ use tidewire::{
     Region, RegionOptions, RemoteId, Result, Rights, Task, Transfer, Worker,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 const CACHE_BYTES: usize = 1 << 20;
 
 /// An engine, and a peer whose `cache` it has imported.
-struct Scene {
-    engine: Engine,
-    peer: Peer,
-    remote: RemoteId,
-    server: Engine,
-    cache: Region,
+pub struct Scene {
+    pub engine: Engine,
+    pub peer: Peer,
+    pub remote: RemoteId,
+    pub server: Engine,
+    pub cache: Region,
 }
 
 impl Scene {
     fn new() -> Result<Self> {
-        let (engine, server) = (Engine::new()?, Engine::new()?);
+        Self::of(Engine::new()?)
+    }
+
+    pub fn of(engine: Engine) -> Result<Self> {
+        let server = Engine::new()?;
         let cache = server.allocate(CACHE_BYTES, Rights::all())?;
         cache.write(0, b"theirs")?;
         server.publish("cache", &cache)?;
@@ -196,7 +200,7 @@ fn device_memory_is_registered_and_found_by_address() -> Result<()> {
 
     // SAFETY: `tensor` keeps the allocation alive.
     let memory = unsafe { DeviceMemory::pointer(address, length) };
-    let memory = memory.kind(DeviceKind::Cuda).hooks(hooks).owner(tensor);
+    let memory = memory.kind(DeviceKind::Rocm).hooks(hooks).owner(tensor);
     let region = engine.register_device(memory, Rights::READ | Rights::WRITE)?;
 
     let (source_address, target_address) = (address, peer.remote_range(remote)?.start);

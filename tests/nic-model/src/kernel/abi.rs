@@ -22,6 +22,8 @@ pub mod code {
     pub const QUERY_QUEUE_PAIR: u32 = 25;
     pub const MODIFY_QUEUE_PAIR: u32 = 26;
     pub const DESTROY_QUEUE_PAIR: u32 = 27;
+    pub const CREATE_SHARED_RECEIVE_QUEUE: u32 = 32;
+    pub const DESTROY_SHARED_RECEIVE_QUEUE: u32 = 35;
 }
 
 /// A value that is nothing but its bytes.
@@ -97,7 +99,9 @@ structures! {
         completion_queues_max: u32, completion_entries_max: u32, regions_max: u32,
         domains_max: u32, responder_depth_max: u32, datagram_responder_depth_max: u32,
         device_responder_depth_max: u32, requester_depth_max: u32,
-        datagram_requester_depth_max: u32, atomics: u32, unmodelled: [u32; 14],
+        datagram_requester_depth_max: u32, atomics: u32, unmodelled: [u32; 11],
+        shared_receive_queues_max: u32, shared_receive_entries_max: u32,
+        shared_receive_segments_max: u32,
         partition_keys_max: u16, acknowledgement_delay: u8, ports: u8, reserved: u32,
         valid_fields: u32, response_bytes: u32,
     }
@@ -110,10 +114,10 @@ structures! {
     }
 
     RegisterRegion, 32 bytes {
-        address: u64, bytes: u64, base_address: u64, domain: u32, access: u32,
+        address: u64, bytes: u64, iova: u64, pd: u32, access: u32,
     }
 
-    RegionResponse, 12 bytes { handle: u32, local_key: u32, remote_key: u32 }
+    RegionResponse, 12 bytes { handle: u32, lkey: u32, rkey: u32 }
 
     CreateCompletionQueue, 24 bytes {
         user_handle: u64, last_index: u32, vector: u32, channel: i32, reserved: u32,
@@ -128,8 +132,16 @@ structures! {
 
     DestroyedCompletionQueue, 8 bytes { wake_ups_read: u32, errors_read: u32 }
 
+    CreateSharedReceiveQueue, 24 bytes {
+        user_handle: u64, pd: u32, requests: u32, segments: u32, limit: u32,
+    }
+
+    DriverCreateSharedReceiveQueue, 16 bytes { ring: u64, record: u64 }
+
+    SharedReceiveQueueResponse, 16 bytes { handle: u32, requests: u32, segments: u32, number: u32 }
+
     CreateQueuePair, 48 bytes {
-        user_handle: u64, domain: u32, send_completions: u32, receive_completions: u32,
+        user_handle: u64, pd: u32, send_completions: u32, receive_completions: u32,
         shared_receive_queue: u32, capacity: Capacity, signals_all: u8, transport: u8,
         has_shared_receive_queue: u8, reserved: u8,
     }
@@ -143,19 +155,19 @@ structures! {
 
     ModifyQueuePair, 112 bytes {
         path: Path, alternate_path: Path, handle: u32, mask: u32, queue_key: u32,
-        receive_sequence: u32, send_sequence: u32, peer_number: u32, access: u32,
+        rq_psn: u32, sq_psn: u32, dest_qpn: u32, access: u32,
         partition_key_index: u16, alternate_partition_key_index: u16, state: u8,
-        current_state: u8, mtu: u8, migration_state: u8, notify_drained: u8, requester_depth: u8,
-        responder_depth: u8, not_ready_timer: u8, port: u8, timeout: u8, retries: u8,
-        not_ready_retries: u8, unmodelled: [u8; 4],
+        current_state: u8, mtu: u8, migration_state: u8, notify_drained: u8, max_rd_atomic: u8,
+        max_dest_rd_atomic: u8, min_rnr_timer: u8, port: u8, timeout: u8, retries: u8,
+        rnr_retry: u8, unmodelled: [u8; 4],
     }
 
     QueryQueuePairResponse, 128 bytes {
         path: Path, alternate_path: Path, capacity: Capacity, queue_key: u32,
-        receive_sequence: u32, send_sequence: u32, peer_number: u32, access: u32,
+        rq_psn: u32, sq_psn: u32, dest_qpn: u32, access: u32,
         partition_key_indices: [u16; 2], state: u8, current_state: u8, mtu: u8,
-        migration_state: u8, draining: u8, requester_depth: u8, responder_depth: u8,
-        not_ready_timer: u8, port: u8, timeout: u8, retries: u8, not_ready_retries: u8,
+        migration_state: u8, draining: u8, max_rd_atomic: u8, max_dest_rd_atomic: u8,
+        min_rnr_timer: u8, port: u8, timeout: u8, retries: u8, rnr_retry: u8,
         unmodelled: [u8; 2], signals_all: u8, reserved: [u8; 5],
     }
 }

@@ -14,7 +14,8 @@ const DESCRIPTORS_MAX: usize = 1 << 20;
 static CLAIMED: [AtomicU64; DESCRIPTORS_MAX / 64] =
     [const { AtomicU64::new(0) }; DESCRIPTORS_MAX / 64];
 
-/// A forked child has no NIC thread and may have inherited a held lock, so it is left alone.
+/// The process that has the model. A forked child has no NIC thread and may have inherited a held
+/// lock, so its calls are left alone.
 static OWNER_PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Hands a descriptor to the program, and watches it until the program closes it.

@@ -8,16 +8,19 @@
 
 use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
 use std::fs::File;
-use std::ptr;
+use std::{ptr, thread};
 
+use super::abi::code;
 use super::command::Command;
-use super::{Answer, Errno, descriptors, execute, methods};
+use super::is_slow;
+use super::{Answer, Errno, counter_files, descriptors, execute, methods, queue_pairs};
+use crate::command_gate;
 use crate::objects::events::EventQueue;
 use crate::objects::{Context, ContextId, Fabric};
 use crate::runtime::with_fabric;
 use crate::settings::settings;
 
-/// libibverbs insists on a character device.
+/// The file that stands in for a device's, since libibverbs insists on a character device.
 const STAND_IN: &CStr = c"/dev/null";
 const NETLINK_RDMA: c_int = 20;
 
@@ -57,6 +60,17 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_
     }
 }
 
+/// What Rust's standard library calls, and libibverbs does not.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    if !path.is_null() && flags & libc::O_ACCMODE == libc::O_RDONLY {
+        // SAFETY: the caller passes a C string.
+        counter_files::refresh(unsafe { CStr::from_ptr(path) });
+    }
+    // SAFETY: these are the caller's arguments, and `mode` is read only if the flags need it.
+    unsafe { libc::openat(libc::AT_FDCWD, path, flags, mode) }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn close(descriptor: c_int) -> c_int {
     if descriptors::is_claimed(descriptor) {
@@ -77,10 +91,17 @@ unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, bytes: usiz
         // SAFETY: these are the caller's arguments.
         return unsafe { libc::syscall(libc::SYS_write, descriptor, buffer, bytes) as isize };
     }
+    // SAFETY: only libibverbs writes to a device file, and it writes whole commands.
+    let command = unsafe { Command::read(buffer.expose_provenance() as u64, bytes) };
+    if command.as_ref().is_ok_and(is_slow) {
+        command_gate::pass();
+    }
+    if let Some(command) = command.as_ref().ok().filter(|it| it.code() == code::MODIFY_QUEUE_PAIR) {
+        // Only the caller waits: the lock is free meanwhile.
+        thread::sleep(with_fabric(|fabric| queue_pairs::modification_delay(fabric, command)));
+    }
     on_context(descriptor, |fabric| {
-        // SAFETY: only libibverbs writes to a device file, and it writes whole commands.
-        let command = unsafe { Command::read(buffer.expose_provenance() as u64, bytes) }?;
-        execute(fabric, descriptor, &command).map(|()| bytes as c_long)
+        execute(fabric, descriptor, &command?).map(|()| bytes as c_long)
     }) as isize
 }
 

@@ -54,11 +54,11 @@ mod id {
     pub const REGION_DOMAIN: u16 = 1;
     pub const REGION_OFFSET: u16 = 2;
     pub const REGION_BYTES: u16 = 3;
-    pub const REGION_BASE_ADDRESS: u16 = 4;
+    pub const REGION_IOVA: u16 = 4;
     pub const REGION_DESCRIPTOR: u16 = 5;
     pub const REGION_ACCESS: u16 = 6;
-    pub const REGION_LOCAL_KEY: u16 = 7;
-    pub const REGION_REMOTE_KEY: u16 = 8;
+    pub const REGION_LKEY: u16 = 7;
+    pub const REGION_RKEY: u16 = 8;
 
     pub const PAGE_HANDLE: u16 = 0x1000;
     pub const PAGE_OFFSET: u16 = 0x1002;
@@ -165,15 +165,15 @@ pub fn invoke(fabric: &mut Fabric, context: ContextId, call: &Call) -> Answer {
             let request = RegisterRegion {
                 address: call.value(id::REGION_OFFSET)?,
                 bytes: call.value(id::REGION_BYTES)?,
-                base_address: call.value(id::REGION_BASE_ADDRESS)?,
-                domain: call.value(id::REGION_DOMAIN)? as Handle,
+                iova: call.value(id::REGION_IOVA)?,
+                pd: call.value(id::REGION_DOMAIN)? as Handle,
                 access: call.value(id::REGION_ACCESS)? as u32,
             };
             let descriptor = call.value(id::REGION_DESCRIPTOR)? as i32;
             let key = resources::register_dma_buf(fabric, context, descriptor, request)?;
             call.set_value(id::REGION_HANDLE, key.into())?;
-            call.fill_buffer(id::REGION_LOCAL_KEY, key.as_bytes())?;
-            call.fill_buffer(id::REGION_REMOTE_KEY, key.as_bytes())
+            call.fill_buffer(id::REGION_LKEY, key.as_bytes())?;
+            call.fill_buffer(id::REGION_RKEY, key.as_bytes())
         }
         ALLOCATE_PAGE => {
             let handle = fabric.pages.insert(DoorbellPage::new(context));

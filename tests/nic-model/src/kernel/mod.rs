@@ -5,13 +5,17 @@
 
 mod abi;
 mod command;
+mod counter_files;
 mod descriptors;
 mod firmware;
 mod interpose;
 mod methods;
+mod neighbours;
+mod pinning;
 mod queries;
 mod queue_pairs;
 mod resources;
+mod shared_receive_queues;
 mod transition;
 
 use std::ffi::c_int;
@@ -21,7 +25,7 @@ use self::abi::code;
 use self::command::Command;
 use crate::objects::{ContextId, Fabric};
 use crate::report::trace;
-use crate::settings::{Refusable, settings};
+use crate::settings::Refusable;
 
 /// A failed system call.
 struct Errno(c_int);
@@ -46,16 +50,32 @@ fn require(holds: bool, errno: c_int, why: &str) -> Answer {
 fn require_allowed(command: Refusable, device: usize) -> Answer {
     let errno = match command {
         Refusable::Open => libc::EACCES,
-        Refusable::ReliableTransport | Refusable::DmaBuf => libc::EOPNOTSUPP,
+        Refusable::ReliableTransport
+        | Refusable::DmaBuf
+        | Refusable::StrictOrder
+        | Refusable::SharedReceiveQueue => libc::EOPNOTSUPP,
+        Refusable::PeerMemory => libc::EFAULT,
         _ => libc::ENOMEM,
     };
-    let is_refused = settings().refused == Some(command) && device < settings().refusing_devices;
-    require(!is_refused, errno, "NIC_MODEL_REFUSE names the command")
+    require(!command.is_refused_by(device), errno, "NIC_MODEL_REFUSE names the command")
 }
 
 /// Checks that a handle led to an object of the calling context.
 fn require_owner(owner: Option<ContextId>, context: ContextId) -> Answer {
     require(owner == Some(context), libc::EINVAL, "the context has no object with the handle")
+}
+
+/// Whether a real device takes long over the command, for its firmware or for pinning.
+fn is_slow(command: &Command) -> bool {
+    use code::*;
+    matches!(
+        command.code(),
+        REGISTER_REGION
+            | DEREGISTER_REGION
+            | CREATE_QUEUE_PAIR
+            | MODIFY_QUEUE_PAIR
+            | DESTROY_QUEUE_PAIR
+    )
 }
 
 fn execute(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answer {
@@ -74,6 +94,8 @@ fn execute(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answer
         code::QUERY_QUEUE_PAIR => queue_pairs::query,
         code::MODIFY_QUEUE_PAIR => queue_pairs::modify,
         code::DESTROY_QUEUE_PAIR => queue_pairs::destroy,
+        code::CREATE_SHARED_RECEIVE_QUEUE => shared_receive_queues::create,
+        code::DESTROY_SHARED_RECEIVE_QUEUE => shared_receive_queues::destroy,
         other => return Err(refuse(libc::EOPNOTSUPP, &format!("command {other} is not modelled"))),
     };
     answer(fabric, context, command)

@@ -1,6 +1,8 @@
 //! The commands for queue pairs.
 
-use libc::{EINVAL, EOPNOTSUPP};
+use std::time::Duration;
+
+use libc::{EINVAL, ENOMEM, EOPNOTSUPP, ETIMEDOUT};
 
 use super::abi::{
     CreateQueuePair, DriverCreateQueuePair, ModifyQueuePair, QueryQueuePairResponse,
@@ -9,10 +11,14 @@ use super::abi::{
 use super::command::Command;
 use super::methods::require_page;
 use super::resources::{require_completion_queue, require_domain};
-use super::{Answer, require, require_allowed, require_owner, transition};
+use super::{
+    Answer, neighbours, pinning, require, require_allowed, require_owner, shared_receive_queues,
+    transition,
+};
+use crate::objects::locked_memory::Charge;
 use crate::objects::queue_pair::{BLOCK_BYTES, Connection, QueuePair, State, WorkQueue};
 use crate::objects::{ContextId, Fabric};
-use crate::settings::{QUEUE_ENTRIES_MAX, Refusable};
+use crate::settings::{QUEUE_ENTRIES_MAX, Refusable, settings};
 use crate::span::Span;
 use crate::table::Handle;
 
@@ -23,7 +29,8 @@ const SCATTER: u32 = 1 << 1;
 const SCATTER_WITHOUT_SIGNALLING_ALL: u32 = 1 << 8;
 const NAMES_PAGE: u32 = 1 << 10;
 
-/// With 128-byte entries a requester could get 64, but libmlx5 44 reads those from the wrong place.
+/// The most data that is scattered into a requester's CQE. A 128-byte CQE could take 64 bytes, but
+/// libmlx5 44 reads those from the wrong place.
 const REQUESTER_SCATTER_BYTES_MAX: usize = 32;
 
 pub fn create(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answer {
@@ -35,30 +42,46 @@ pub fn create(fabric: &mut Fabric, context: ContextId, command: &Command) -> Ans
     let (core, driver): (CreateQueuePair, DriverCreateQueuePair) = command.request_with_driver();
     require(core.transport == RELIABLE_CONNECTED, EOPNOTSUPP, "only RC is modelled")?;
     require(driver.flags & !KNOWN == 0, EOPNOTSUPP, "a creation flag is not modelled")?;
-    require_domain(fabric, context, core.domain)?;
+    require_domain(fabric, context, core.pd)?;
     require_completion_queue(fabric, context, core.send_completions)?;
     require_completion_queue(fabric, context, core.receive_completions)?;
     require_page(fabric, context, driver.page)?;
+    let srq = (core.has_shared_receive_queue != 0).then_some(core.shared_receive_queue);
+    if let Some(queue) = srq {
+        shared_receive_queues::require_queue(fabric, context, queue)?;
+    }
     let entries = driver.send_blocks.max(driver.receive_entries);
     require(entries <= QUEUE_ENTRIES_MAX, EINVAL, "a queue is too long")?;
+    let limits = &settings().limits;
+    let requests = core.capacity.send_requests.max(core.capacity.receive_requests);
+    require(requests <= limits.work_requests, EINVAL, "a queue exceeds max_qp_wr")?;
+    let has_room = fabric.devices[device].queue_pair_count() < limits.queue_pairs as usize;
+    require(has_room, ENOMEM, "max_qp is reached")?;
 
-    let (send, receive) = work_queues(fabric, &core, &driver);
+    let (send, receive, charge) = work_queues(fabric, &core, &driver)?;
     let number = fabric.devices[device].next_number();
+    let incarnation = fabric.next_incarnation();
     let mut capacity = core.capacity;
     capacity.receive_requests = driver.receive_entries;
     let handle = fabric.add_queue_pair(QueuePair {
         context,
         device,
-        domain: core.domain,
+        pd: core.pd,
         page: driver.page,
         number,
+        incarnation,
         user_index: driver.user_index,
         user_handle: core.user_handle,
         capacity,
+        charge,
         signals_all: core.signals_all != 0,
         has_signatures: driver.flags & SIGNATURES != 0,
         send,
         receive,
+        srq,
+        taken_receive: None,
+        owes_last_wqe_event: false,
+        stall: None,
         state: State::Reset,
         connection: Connection::default(),
         events_raised: 0,
@@ -68,16 +91,17 @@ pub fn create(fabric: &mut Fabric, context: ContextId, command: &Command) -> Ans
     Ok(())
 }
 
-/// The send and the receive queue. In the buffer and in the records, the receive queue comes first.
+/// Locks the memory of the send queue and the receive queue. The receive queue comes first in the
+/// buffer and in the doorbell records.
 fn work_queues(
-    fabric: &Fabric,
+    fabric: &mut Fabric,
     core: &CreateQueuePair,
     driver: &DriverCreateQueuePair,
-) -> (WorkQueue, WorkQueue) {
+) -> Answer<(WorkQueue, WorkQueue, Charge)> {
     let entry_bytes = 1 << driver.receive_entry_bytes_log2;
     let receive_bytes = driver.receive_entries as usize * entry_bytes;
     let rings_bytes = receive_bytes + driver.send_blocks as usize * BLOCK_BYTES;
-    // SAFETY: the library keeps the rings and their two records until it has destroyed the pair.
+    // SAFETY: the library keeps the rings and their two records until it has destroyed the QP.
     let (rings, records) =
         unsafe { (Span::new(driver.rings, rings_bytes), Span::new(driver.records, 8)) };
     let (receive_ring, send_ring) = (rings.part(0, receive_bytes), rings.after(receive_bytes));
@@ -91,46 +115,63 @@ fn work_queues(
             send.scatter_bytes_max = REQUESTER_SCATTER_BYTES_MAX;
         }
     }
-    (send, receive)
+    Ok((send, receive, pinning::lock(fabric, rings, Some(records))?))
+}
+
+/// How long a request to modify a QP blocks before it takes effect or fails.
+pub fn modification_delay(fabric: &Fabric, command: &Command) -> Duration {
+    let request: ModifyQueuePair = command.request();
+    match (fabric.queue_pairs.get(request.handle), transition::new_path(&request)) {
+        (Some(qp), Some(path)) if qp.state == State::Init => {
+            let is_unanswered = neighbours::goes_unanswered(fabric, qp.device, path);
+            if is_unanswered { settings().resolution_timeout } else { settings().transition_delay }
+        }
+        _ => Duration::ZERO,
+    }
 }
 
 pub fn modify(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answer {
     let request: ModifyQueuePair = command.request();
-    let pair = owned(fabric, context, request.handle)?;
-    let (state, connection) = transition::apply(pair, fabric.port_of(context), &request)?;
+    let qp = owned(fabric, context, request.handle)?;
+    let (state, connection) = transition::apply(qp, fabric.port_of(context), &request)?;
+    if let Some(path) = transition::new_path(&request) {
+        let is_unanswered = neighbours::goes_unanswered(fabric, qp.device, path);
+        require(!is_unanswered, ETIMEDOUT, "the neighbour is on another plane")?;
+    }
     if matches!(state, State::Reset | State::Error) {
         fabric.pcie.drain_responder(request.handle);
     }
-    let pair = &mut fabric.queue_pairs[request.handle];
+    let incarnation = fabric.next_incarnation();
+    let qp = &mut fabric.queue_pairs[request.handle];
     match state {
-        State::Reset => pair.reset(),
+        State::Reset => qp.reset(incarnation),
         State::Error => fabric.fail_queue_pair(request.handle, None),
-        _ => (pair.state, pair.connection) = (state, connection),
+        _ => (qp.state, qp.connection) = (state, connection),
     }
     Ok(())
 }
 
 pub fn query(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answer {
-    let pair = owned(fabric, context, command.request())?;
-    let connection = &pair.connection;
+    let qp = owned(fabric, context, command.request())?;
+    let connection = &qp.connection;
     command.respond(QueryQueuePairResponse {
         path: connection.path,
-        capacity: pair.capacity,
-        receive_sequence: connection.receive_sequence,
-        send_sequence: connection.send_sequence,
-        peer_number: connection.peer_number,
+        capacity: qp.capacity,
+        rq_psn: connection.rq_psn,
+        sq_psn: connection.sq_psn,
+        dest_qpn: connection.dest_qpn,
         access: connection.access,
-        state: pair.state as u8,
-        current_state: pair.state as u8,
+        state: qp.state as u8,
+        current_state: qp.state as u8,
         mtu: connection.mtu,
-        requester_depth: connection.requester_depth,
-        responder_depth: connection.responder_depth,
-        not_ready_timer: connection.not_ready_timer,
+        max_rd_atomic: connection.max_rd_atomic,
+        max_dest_rd_atomic: connection.max_dest_rd_atomic,
+        min_rnr_timer: connection.min_rnr_timer,
         port: connection.port,
         timeout: connection.timeout,
         retries: connection.retries,
-        not_ready_retries: connection.not_ready_retries,
-        signals_all: pair.signals_all.into(),
+        rnr_retry: connection.rnr_retry,
+        signals_all: qp.signals_all.into(),
         ..Default::default()
     });
     Ok(())
@@ -139,18 +180,18 @@ pub fn query(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answ
 pub fn destroy(fabric: &mut Fabric, context: ContextId, command: &Command) -> Answer {
     let handle = command.request();
     owned(fabric, context, handle)?;
-    let pair = fabric.remove_queue_pair(handle);
+    let qp = fabric.remove_queue_pair(handle);
     fabric.counters.live_objects -= 1;
     // The library waits until the program has acknowledged as many events as it has read.
-    let events_read = match pair.events_raised {
+    let events_read = match qp.events_raised {
         0 => 0,
-        raised => raised - fabric.contexts[&context].events.withdraw(pair.user_handle),
+        raised => raised - fabric.contexts[&context].events.withdraw(qp.user_handle),
     };
     command.respond(events_read);
     Ok(())
 }
 
 pub fn owned(fabric: &Fabric, context: ContextId, handle: Handle) -> Answer<&QueuePair> {
-    require_owner(fabric.queue_pairs.get(handle).map(|pair| pair.context), context)?;
+    require_owner(fabric.queue_pairs.get(handle).map(|qp| qp.context), context)?;
     Ok(&fabric.queue_pairs[handle])
 }

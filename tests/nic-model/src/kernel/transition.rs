@@ -1,12 +1,12 @@
-//! The rules of `ibv_modify_qp` for a reliably connected pair.
+//! The rules of `ibv_modify_qp` for a reliably connected queue pair (QP).
 
 use libc::{EINVAL, EOPNOTSUPP};
 
 use super::abi::ModifyQueuePair;
 use super::{Answer, refuse, require};
 use crate::objects::port::{PORT_NUMBER, Path, Port};
-use crate::objects::queue_pair::{Connection, QueuePair, SEQUENCE_MASK, State};
-use crate::settings::{Link, READ_DEPTH_MAX, settings};
+use crate::objects::queue_pair::{Connection, PSN_MASK, QueuePair, State};
+use crate::settings::{LinkLayer, settings};
 
 // Bits of `enum ibv_qp_attr_mask`.
 const STATE: u32 = 1 << 0;
@@ -18,23 +18,23 @@ const PATH: u32 = 1 << 7;
 const MTU: u32 = 1 << 8;
 const TIMEOUT: u32 = 1 << 9;
 const RETRIES: u32 = 1 << 10;
-const NOT_READY_RETRIES: u32 = 1 << 11;
-const RECEIVE_SEQUENCE: u32 = 1 << 12;
-const REQUESTER_DEPTH: u32 = 1 << 13;
+const RNR_RETRY: u32 = 1 << 11;
+const RQ_PSN: u32 = 1 << 12;
+const MAX_RD_ATOMIC: u32 = 1 << 13;
 const ALTERNATE_PATH: u32 = 1 << 14;
-const NOT_READY_TIMER: u32 = 1 << 15;
-const SEND_SEQUENCE: u32 = 1 << 16;
-const RESPONDER_DEPTH: u32 = 1 << 17;
+const MIN_RNR_TIMER: u32 = 1 << 15;
+const SQ_PSN: u32 = 1 << 16;
+const MAX_DEST_RD_ATOMIC: u32 = 1 << 17;
 const MIGRATION_STATE: u32 = 1 << 18;
-const PEER_NUMBER: u32 = 1 << 20;
+const DEST_QPN: u32 = 1 << 20;
 
 /// The state and the connection that a request leads to. A refused request changes nothing.
 pub fn apply(
-    pair: &QueuePair,
+    qp: &QueuePair,
     port: &Port,
     request: &ModifyQueuePair,
 ) -> Answer<(State, Connection)> {
-    let (from, mask) = (pair.state, request.mask);
+    let (from, mask) = (qp.state, request.mask);
     let to = if mask & STATE == 0 { from } else { parse_state(request.state)? };
     let (required, optional) = attributes(from, to)
         .ok_or_else(|| refuse(EINVAL, &format!("there is no way from {from:?} to {to:?}")))?;
@@ -46,7 +46,12 @@ pub fn apply(
     }
     require(mask & (ALTERNATE_PATH | MIGRATION_STATE) == 0, EOPNOTSUPP, "no path migration")?;
     check_values(request, from, port)?;
-    Ok((to, updated(pair.connection, request)))
+    Ok((to, updated(qp.connection, request)))
+}
+
+/// The path that a request sets. Only the transition from INIT to RTR may have one.
+pub fn new_path(request: &ModifyQueuePair) -> Option<&Path> {
+    (request.mask & PATH != 0).then_some(&request.path)
 }
 
 fn parse_state(code: u8) -> Answer<State> {
@@ -59,10 +64,9 @@ fn parse_state(code: u8) -> Answer<State> {
 /// The required and the optional attributes of a transition, if it is legal.
 fn attributes(from: State, to: State) -> Option<(u32, u32)> {
     const LOCAL: u32 = PARTITION_KEY | PORT | ACCESS;
-    const RECEIVING: u32 =
-        PATH | MTU | PEER_NUMBER | RECEIVE_SEQUENCE | RESPONDER_DEPTH | NOT_READY_TIMER;
-    const SENDING: u32 = TIMEOUT | RETRIES | NOT_READY_RETRIES | SEND_SEQUENCE | REQUESTER_DEPTH;
-    const LIVE: u32 = CURRENT_STATE | ACCESS | NOT_READY_TIMER | ALTERNATE_PATH | MIGRATION_STATE;
+    const RECEIVING: u32 = PATH | MTU | DEST_QPN | RQ_PSN | MAX_DEST_RD_ATOMIC | MIN_RNR_TIMER;
+    const SENDING: u32 = TIMEOUT | RETRIES | RNR_RETRY | SQ_PSN | MAX_RD_ATOMIC;
+    const LIVE: u32 = CURRENT_STATE | ACCESS | MIN_RNR_TIMER | ALTERNATE_PATH | MIGRATION_STATE;
 
     match (from, to) {
         (State::Reset, State::Error) => None,
@@ -92,19 +96,19 @@ fn check_values(request: &ModifyQueuePair, from: State, port: &Port) -> Answer {
     check!(MTU, (1..=port.active_mtu).contains(&request.mtu), "the port cannot carry path_mtu");
     check!(TIMEOUT, request.timeout < 32, "timeout has more than 5 bits");
     check!(RETRIES, request.retries < 8, "retry_cnt has more than 3 bits");
-    check!(NOT_READY_RETRIES, request.not_ready_retries < 8, "rnr_retry has more than 3 bits");
-    check!(NOT_READY_TIMER, request.not_ready_timer < 32, "min_rnr_timer has more than 5 bits");
+    check!(RNR_RETRY, request.rnr_retry < 8, "rnr_retry has more than 3 bits");
+    check!(MIN_RNR_TIMER, request.min_rnr_timer < 32, "min_rnr_timer has more than 5 bits");
     check!(
-        REQUESTER_DEPTH,
-        request.requester_depth <= READ_DEPTH_MAX,
+        MAX_RD_ATOMIC,
+        request.max_rd_atomic <= settings().limits.read_depth,
         "max_rd_atomic is too large"
     );
     check!(
-        RESPONDER_DEPTH,
-        request.responder_depth <= READ_DEPTH_MAX,
+        MAX_DEST_RD_ATOMIC,
+        request.max_dest_rd_atomic <= settings().limits.read_depth,
         "max_dest_rd_atomic is too large"
     );
-    check!(PEER_NUMBER, request.peer_number < 1 << 24, "dest_qp_num has more than 24 bits");
+    check!(DEST_QPN, request.dest_qpn < 1 << 24, "dest_qp_num has more than 24 bits");
     if request.mask & PATH == 0 { Ok(()) } else { check_path(&request.path, port) }
 }
 
@@ -112,7 +116,7 @@ fn check_path(path: &Path, port: &Port) -> Answer {
     require(path.port == PORT_NUMBER, EINVAL, "ah_attr.port_num names no port")?;
     require(path.service_level < 16, EINVAL, "ah_attr.sl has more than 4 bits")?;
     if path.is_global == 0 {
-        return require(settings().link == Link::InfiniBand, EINVAL, "RoCE needs a GRH");
+        return require(settings().link == LinkLayer::InfiniBand, EINVAL, "RoCE needs a GRH");
     }
     require(port.gid(path.source_gid_index).is_some(), EINVAL, "sgid_index names no GID")
 }
@@ -132,16 +136,16 @@ fn updated(mut connection: Connection, request: &ModifyQueuePair) -> Connection 
         MTU => mtu,
         TIMEOUT => timeout,
         RETRIES => retries,
-        NOT_READY_RETRIES => not_ready_retries,
-        NOT_READY_TIMER => not_ready_timer,
-        RECEIVE_SEQUENCE => receive_sequence,
-        SEND_SEQUENCE => send_sequence,
-        REQUESTER_DEPTH => requester_depth,
-        RESPONDER_DEPTH => responder_depth,
-        PEER_NUMBER => peer_number,
+        RNR_RETRY => rnr_retry,
+        MIN_RNR_TIMER => min_rnr_timer,
+        RQ_PSN => rq_psn,
+        SQ_PSN => sq_psn,
+        MAX_RD_ATOMIC => max_rd_atomic,
+        MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,
+        DEST_QPN => dest_qpn,
     }
     // The kernel drops the high bits of a sequence number instead of refusing it.
-    connection.receive_sequence &= SEQUENCE_MASK;
-    connection.send_sequence &= SEQUENCE_MASK;
+    connection.rq_psn &= PSN_MASK;
+    connection.sq_psn &= PSN_MASK;
     connection
 }

@@ -1,18 +1,23 @@
 //! The hardware's part: from a doorbell to moved bytes and completions.
 
+pub mod clock;
+mod flow;
+mod link;
 mod network;
 mod requester;
 mod responder;
+mod retry;
 mod wqe;
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use self::wqe::SendEntry;
-use crate::chance::Chance;
+use self::wqe::SendWqe;
+use crate::chance::RandomChoices;
 use crate::objects::Fabric;
-use crate::objects::completion_queue::{Completion, Kind, Syndrome};
-use crate::objects::queue_pair::State;
+use crate::objects::completion_queue::{Cqe, Kind, Syndrome};
+use crate::objects::events::AsyncEvent;
+use crate::objects::queue_pair::{State, Timestamp};
 use crate::settings::settings;
 use crate::table::Handle;
 
@@ -22,8 +27,12 @@ struct Fault(Syndrome, &'static str);
 
 /// Why a work request did not execute.
 enum Stop {
-    /// The responder has no receive posted. The request waits at the head of its queue.
-    NotReady,
+    /// The responder has no receive posted, and asks for a pause of its `min_rnr_timer`.
+    NotReady {
+        timer: u8,
+    },
+    /// The packets or their acknowledgements are lost, for this reason.
+    Unanswered(&'static str),
     Failed(Fault),
 }
 
@@ -37,6 +46,7 @@ impl From<Fault> for Stop {
 pub struct Progress {
     pub executed: u64,
     flushed: u64,
+    is_cut_short: bool,
 }
 
 impl Progress {
@@ -52,11 +62,20 @@ pub enum Pace {
     Stepped,
     /// The NIC's thread runs beside the program.
     RealTime,
+    /// The test moves the virtual clock, which shows this time.
+    Virtual(Duration),
 }
 
 impl Pace {
+    fn now(self) -> Timestamp {
+        match self {
+            Self::Stepped | Self::RealTime => Timestamp::Real(Instant::now()),
+            Self::Virtual(time) => Timestamp::Virtual(time),
+        }
+    }
+
     /// Now and then, lets the program run on while the NIC stands still.
-    fn sometimes_stall(self, chance: &mut Chance) {
+    fn sometimes_stall(self, chance: &mut RandomChoices) {
         const STALL: Duration = Duration::from_micros(50);
 
         if self == Self::RealTime && settings().out_of_order && chance.should_stall() {
@@ -70,35 +89,63 @@ pub fn step(fabric: &mut Fabric, pace: Pace) -> Progress {
     if pace == Pace::RealTime {
         fabric.pcie.drain_overdue();
     }
+    // The thread holds the lock for a short time only, however many QPs wait.
+    const PARKED_PER_PASS: usize = 64;
+    poll_unannounced(fabric, if pace == Pace::RealTime { PARKED_PER_PASS } else { usize::MAX });
     if answer_doorbells(fabric) {
         // Requests with doorbells of their own can then be under way together, and change places.
         pace.sometimes_stall(&mut fabric.chance);
         answer_doorbells(fabric);
     }
     let mut progress = Progress::default();
-    // One pair's failure can fail another that has had its turn, hence the further rounds.
+    // Messages take shared receives in one order, and complete in the other.
+    let mut has_begun = false;
+    for handle in fabric.watched.clone().into_iter().rev() {
+        has_begun |= requester::begin_message(fabric, handle);
+    }
+    if has_begun && pace == Pace::RealTime && fabric.chance.should_stall() {
+        // A command can now find a responder in the middle of a message.
+        return Progress { is_cut_short: true, ..progress };
+    }
+    // One QP's failure can fail another that has had its turn, hence the further rounds.
     loop {
         let before = progress;
         for handle in fabric.watched.clone() {
             if fabric.queue_pairs[handle].state == State::ReadyToSend {
                 progress.executed += requester::run(fabric, handle, pace);
             }
-            let pair = &fabric.queue_pairs[handle];
-            if pair.state == State::Error {
-                // The pair stays watched, because receives are posted without a doorbell.
+            let qp = &fabric.queue_pairs[handle];
+            if qp.state == State::Error {
                 progress.flushed += flush(fabric, handle);
-            } else if pair.send.slots_due() == 0 {
+            } else if qp.send.slots_due() == 0 {
                 fabric.watched.remove(&handle);
             }
         }
         if progress == before {
+            for handle in std::mem::take(&mut fabric.watched) {
+                park(fabric, handle);
+            }
             return progress;
         }
     }
 }
 
-/// Writes to a shared register overwrite each other, so any one stands for the whole page.
-/// Returns whether a send queue was rung.
+/// Attends to what no doorbell announces: events that had no room, and up to `parked` parked QPs.
+fn poll_unannounced(fabric: &mut Fabric, parked: usize) {
+    fabric.contexts.values().for_each(|context| context.events.refill());
+    fabric.watched.extend(fabric.parked.take(parked));
+}
+
+/// Keeps a stalled QP in view, and a failed one that may still be given receives to flush.
+fn park(fabric: &mut Fabric, handle: Handle) {
+    let qp = &fabric.queue_pairs[handle];
+    if qp.state != State::Error || qp.srq.is_none() {
+        fabric.parked.insert(handle);
+    }
+}
+
+/// Reads the doorbells, and returns whether a send queue was rung. Writes to a shared register
+/// overwrite each other, so any one stands for all queues of the page.
 fn answer_doorbells(fabric: &mut Fabric) -> bool {
     let mut is_rung = false;
     for page in fabric.pages.values() {
@@ -110,11 +157,11 @@ fn answer_doorbells(fabric: &mut Fabric) -> bool {
         if page.take_send_doorbells() {
             is_rung = true;
             for &handle in &page.queue_pairs {
-                let pair = &mut fabric.queue_pairs[handle];
-                if matches!(pair.state, State::ReadyToSend | State::Error) {
-                    pair.send.read_record(pair.number);
+                let qp = &mut fabric.queue_pairs[handle];
+                if matches!(qp.state, State::ReadyToSend | State::Error) {
+                    qp.send.read_record(qp.number);
                 }
-                if pair.send.slots_due() != 0 {
+                if qp.send.slots_due() != 0 {
                     fabric.watched.insert(handle);
                 }
             }
@@ -123,25 +170,35 @@ fn answer_doorbells(fabric: &mut Fabric) -> bool {
     is_rung
 }
 
-/// Completes all posted work of a failed pair, signalled or not, and returns how much that was.
+/// Completes all posted work of a failed QP, signalled or not, and returns how much that was.
 fn flush(fabric: &mut Fabric, handle: Handle) -> u64 {
-    let pair = &mut fabric.queue_pairs[handle];
+    let qp = &mut fabric.queue_pairs[handle];
     let syndrome = Some(Syndrome::Flushed);
     let mut flushed = 0;
-    while let Some(entry) = SendEntry::next(pair) {
-        let completion = entry.completion(pair, Kind::RequestError);
-        pair.send.consume(entry.blocks());
-        fabric.completion_queues[pair.send.completions]
-            .push(&Completion { syndrome, ..completion });
+    while let Some(entry) = SendWqe::next(qp) {
+        let completion = entry.completion(qp, Kind::RequestError);
+        qp.send.consume(entry.blocks());
+        fabric.completion_queues[qp.send.completions].push(&Cqe { syndrome, ..completion });
         flushed += 1;
     }
-    pair.receive.read_record(pair.number);
-    while pair.receive.slots_due() != 0 {
-        let completion = pair.completion(Kind::ReceiveError, pair.receive.next_index());
-        pair.receive.consume(1);
-        let queue = &mut fabric.completion_queues[pair.receive.completions];
-        queue.push(&Completion { syndrome, ..completion });
+    if qp.srq.is_none() {
+        qp.receive.read_record(qp.number);
+    }
+    while qp.receive.slots_due() != 0 {
+        let completion = qp.completion(Kind::ReceiveError, qp.receive.next_index());
+        qp.receive.consume(1);
+        let queue = &mut fabric.completion_queues[qp.receive.completions];
+        queue.push(&Cqe { syndrome, ..completion });
         flushed += 1;
+    }
+    if let Some(taken) = qp.taken_receive.take() {
+        let completion = qp.completion(Kind::ReceiveError, taken.index);
+        let queue = &mut fabric.completion_queues[qp.receive.completions];
+        queue.push(&Cqe { syndrome, ..completion });
+        flushed += 1;
+    }
+    if std::mem::take(&mut qp.owes_last_wqe_event) {
+        fabric.raise_on_queue_pair(handle, AsyncEvent::LastWqeReached);
     }
     flushed
 }

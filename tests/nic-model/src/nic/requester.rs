@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 
 use super::network::InFlight;
 use super::responder::Responder;
-use super::wqe::{Data, Fence, Operation, Request, SendEntry};
-use super::{Fault, Pace, Stop};
-use crate::objects::completion_queue::{Completion, Kind, Syndrome};
+use super::wqe::{Data, Fence, Operation, Request, SendWqe};
+use super::{Fault, Pace, Stop, retry};
+use crate::objects::completion_queue::{Cqe, Kind, Syndrome};
 use crate::objects::pcie::Buffer;
 use crate::objects::queue_pair::State;
 use crate::objects::region::{Range, access};
@@ -21,15 +21,50 @@ use crate::span::Payload;
 use crate::table::Handle;
 
 /// Runs the posted work until it ends, waits or fails, and returns how many entries that took.
-pub fn run(fabric: &mut Fabric, pair: Handle, pace: Pace) -> u64 {
-    let (writes, unfinished) = (InFlight::default(), Vec::new());
-    let mut requester = Requester { fabric, pair, pace, writes, unfinished, responses_due: 0 };
+pub fn run(fabric: &mut Fabric, qp: Handle, pace: Pace) -> u64 {
+    let mut requester = Requester::new(fabric, qp, pace);
     let mut executed = 0;
     while requester.advance() {
         executed += 1;
     }
     requester.finish();
     executed
+}
+
+/// Runs one entry to its end. Its completion, if it has one, is left to the caller.
+pub fn run_one(fabric: &mut Fabric, qp: Handle, pace: Pace) -> Result<Option<Cqe>, Stalled> {
+    let mut requester = Requester::new(fabric, qp, pace);
+    requester.advance();
+    requester.await_all();
+    requester.unfinished.pop().map(|request| request.completion).ok_or(Stalled)
+}
+
+/// The entry stays at the head of its queue.
+pub struct Stalled;
+
+/// Lets the first packet of the next request go ahead, if it takes a WQE from a shared receive
+/// queue. Returns whether the responder now holds one.
+pub fn begin_message(fabric: &mut Fabric, handle: Handle) -> bool {
+    let qp = &fabric.queue_pairs[handle];
+    if fabric.shared_receive_queues.is_empty() || qp.state != State::ReadyToSend {
+        return false;
+    }
+    let Some(Ok(request)) = SendWqe::next(qp).map(|entry| entry.parse(qp.number)) else {
+        return false;
+    };
+    let needs_receive = matches!(
+        request.operation,
+        Operation::Send { .. } | Operation::Write { immediate: Some(_), .. }
+    );
+    let is_readable = |&range| fabric.regions.resolve(qp.pd, range, access::LOCAL_READ).is_ok();
+    let can_start = match &request.data {
+        Data::Inline(_) => true,
+        Data::Ranges(ranges) => ranges.first().is_none_or(is_readable),
+    };
+    needs_receive
+        && can_start
+        && Responder::reach(fabric, handle)
+            .is_ok_and(|mut responder| responder.has_srq() && responder.require_receive().is_ok())
 }
 
 /// What comes back for a READ or an atomic, and where it goes.
@@ -50,50 +85,68 @@ impl Response {
 /// A request that the responder has accepted or refused. Completions wait here to stay in order.
 struct Unfinished {
     response: Option<Response>,
-    completion: Option<Completion>,
+    completion: Option<Cqe>,
 }
 
 struct Requester<'a> {
     fabric: &'a mut Fabric,
-    pair: Handle,
+    qp: Handle,
     pace: Pace,
     writes: InFlight,
     unfinished: Vec<Unfinished>,
     responses_due: u8,
 }
 
-impl Requester<'_> {
+impl<'a> Requester<'a> {
+    fn new(fabric: &'a mut Fabric, qp: Handle, pace: Pace) -> Self {
+        let (writes, unfinished) = (InFlight::default(), Vec::new());
+        Self { fabric, qp, pace, writes, unfinished, responses_due: 0 }
+    }
+
     /// Takes one entry off the queue, unless there is none that can go now.
     fn advance(&mut self) -> bool {
-        let pair = &self.fabric.queue_pairs[self.pair];
-        if pair.state != State::ReadyToSend {
+        let qp = &self.fabric.queue_pairs[self.qp];
+        if qp.state != State::ReadyToSend {
             return false;
         }
-        let Some(entry) = SendEntry::next(pair) else { return false };
-        let (number, completion) = (pair.number, entry.completion(pair, Kind::Request));
+        let Some(entry) = SendWqe::next(qp) else { return false };
+        let (number, completion) = (qp.number, entry.completion(qp, Kind::Request));
+
+        let (device, path) = (qp.device, qp.connection.path);
+        if retry::is_lost(&mut self.fabric.queue_pairs[self.qp], self.pace.now()) {
+            return false;
+        }
 
         let outcome = entry.parse(number).map_err(Stop::from).and_then(|request| {
             let response = self.execute(&request)?;
             count(&mut self.fabric.counters, &request);
+            if let Some(responder) = self.fabric.destination(device, &path) {
+                count_on_ports(self.fabric, [device, responder], &request);
+            }
             Ok((request, response))
         });
         let unfinished = match outcome {
             Ok((request, response)) => {
-                let completion = Completion { bytes: request.data.bytes() as u32, ..completion };
+                let completion = Cqe { bytes: request.data.bytes() as u32, ..completion };
                 Unfinished { response, completion: request.signalled.then_some(completion) }
             }
-            Err(Stop::NotReady) => return false,
-            Err(Stop::Failed(Fault(syndrome, why))) => {
-                let index = completion.entry_index;
+            Err(stop) => {
+                let qp = &mut self.fabric.queue_pairs[self.qp];
+                let Some(Fault(syndrome, why)) = retry::give_up(qp, stop, self.pace.now()) else {
+                    return false;
+                };
+                let index = completion.wqe_index;
                 trace(format_args!("queue pair {number:#x}, WQE {index}: {syndrome:?}: {why}"));
-                self.fabric.fail_queue_pair(self.pair, None);
+                self.fabric.fail_queue_pair(self.qp, None);
                 let (kind, syndrome) = (Kind::RequestError, Some(syndrome));
-                let completion = Some(Completion { kind, syndrome, ..completion });
+                let completion = Some(Cqe { kind, syndrome, ..completion });
                 Unfinished { response: None, completion }
             }
         };
         self.unfinished.push(unfinished);
-        self.fabric.queue_pairs[self.pair].send.consume(entry.blocks());
+        let qp = &mut self.fabric.queue_pairs[self.qp];
+        qp.stall = None;
+        qp.send.consume(entry.blocks());
         true
     }
 
@@ -141,10 +194,10 @@ impl Requester<'_> {
     ) -> Result<(), Stop> {
         let payload = self.payload(&request.data)?;
         let responder = self.responder()?;
-        let far_pair = responder.handle();
+        let far_qp = responder.handle();
         if let Some(target) = responder.accept_write(remote, immediate.is_some())? {
             let payload = self.fabric.chance.damage(payload);
-            self.writes.send(self.fabric, far_pair, target, payload);
+            self.writes.send(self.fabric, far_qp, target, payload);
         }
         if let Some(immediate) = immediate {
             self.responder_after_writes()?.deliver_immediate(remote, immediate, request.solicited);
@@ -153,19 +206,19 @@ impl Requester<'_> {
     }
 
     /// Everything but the placement of a WRITE waits at the responder for the earlier packets.
-    fn responder_after_writes(&mut self) -> Result<Responder<'_>, Fault> {
+    fn responder_after_writes(&mut self) -> Result<Responder<'_>, Stop> {
         self.writes.arrive(self.fabric, self.pace);
         self.responder()
     }
 
-    fn responder(&mut self) -> Result<Responder<'_>, Fault> {
-        Responder::reach(self.fabric, self.pair)
+    fn responder(&mut self) -> Result<Responder<'_>, Stop> {
+        Responder::reach(self.fabric, self.qp)
     }
 
     fn payload(&mut self, data: &Data) -> Result<Payload, Fault> {
         match data {
             Data::Inline(bytes) => {
-                let is_direct = self.fabric.queue_pairs[self.pair].receive.scatter_bytes_max == 0;
+                let is_direct = self.fabric.queue_pairs[self.qp].receive.scatter_bytes_max == 0;
                 let damage = u8::from(is_direct && settings().damages_direct);
                 Ok(Payload::Bytes(bytes.iter().map(|byte| byte ^ damage).collect()))
             }
@@ -179,7 +232,7 @@ impl Requester<'_> {
     /// Makes room for one more outstanding response, and returns the memory that it will fill.
     fn expect_response(&mut self, data: &Data) -> Result<Vec<Buffer>, Fault> {
         let Data::Ranges(ranges) = data else { unreachable!("the parser refuses inline targets") };
-        let depth = self.fabric.queue_pairs[self.pair].connection.requester_depth;
+        let depth = self.fabric.queue_pairs[self.qp].connection.max_rd_atomic;
         if depth == 0 {
             return Err(Fault(Syndrome::LocalOperation, "max_rd_atomic is 0"));
         }
@@ -191,15 +244,14 @@ impl Requester<'_> {
     }
 
     fn resolve(&self, ranges: &[Range], needed: u32) -> Result<Vec<Buffer>, Fault> {
-        let domain = self.fabric.queue_pairs[self.pair].domain;
-        let buffers =
-            ranges.iter().map(|&range| self.fabric.regions.resolve(domain, range, needed));
+        let pd = self.fabric.queue_pairs[self.qp].pd;
+        let buffers = ranges.iter().map(|&range| self.fabric.regions.resolve(pd, range, needed));
         buffers.collect::<Result<_, _>>().map_err(|why| Fault(Syndrome::LocalProtection, why))
     }
 
     /// Writes that follow the last READ or atomic stay in flight.
     fn await_responses(&mut self) {
-        let scatter_bytes_max = self.fabric.queue_pairs[self.pair].send.scatter_bytes_max;
+        let scatter_bytes_max = self.fabric.queue_pairs[self.qp].send.scatter_bytes_max;
         let mut arrivals = VecDeque::new();
         for Unfinished { response, completion } in &mut self.unfinished {
             let Some(mut response) = response.take() else { continue };
@@ -222,14 +274,34 @@ impl Requester<'_> {
         self.responses_due = 0;
     }
 
-    /// Lets every outstanding packet and response arrive, and writes the completions.
-    fn finish(&mut self) {
+    fn await_all(&mut self) {
         self.writes.arrive(self.fabric, self.pace);
         self.await_responses();
-        let queue = self.fabric.queue_pairs[self.pair].send.completions;
+    }
+
+    /// Lets every outstanding packet and response arrive, and writes the completions.
+    fn finish(&mut self) {
+        self.await_all();
+        let queue = self.fabric.queue_pairs[self.qp].send.completions;
         for completion in self.unfinished.drain(..).filter_map(|request| request.completion) {
             self.fabric.completion_queues[queue].push(&completion);
         }
+    }
+}
+
+fn count_on_ports(fabric: &mut Fabric, [requester, responder]: [usize; 2], request: &Request) {
+    let is_read = matches!(request.operation, Operation::Read { .. });
+    let (from, to) = if is_read { (responder, requester) } else { (requester, responder) };
+    fabric.devices[from].counters.sent_bytes += request.data.bytes() as u64;
+    fabric.devices[to].counters.received_bytes += request.data.bytes() as u64;
+    let was_lost = settings().lossy_device == Some(requester);
+    fabric.devices[requester].counters.timeouts += u64::from(was_lost);
+    let served = &mut fabric.devices[responder].counters;
+    match request.operation {
+        Operation::Write { .. } => served.writes += 1,
+        Operation::Read { .. } => served.reads += 1,
+        Operation::Atomic { .. } => served.atomics += 1,
+        Operation::Nop | Operation::Send { .. } => {}
     }
 }
 

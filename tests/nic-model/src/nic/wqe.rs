@@ -1,7 +1,7 @@
 //! The formats of send and receive work queue entries. All fields are big-endian.
 
 use super::Fault;
-use crate::objects::completion_queue::{Completion, Kind, Syndrome};
+use crate::objects::completion_queue::{Cqe, Kind, Syndrome};
 use crate::objects::queue_pair::{BLOCK_BYTES, QueuePair, SEGMENT_BYTES};
 use crate::objects::region::{Range, TERMINATOR_KEY};
 use crate::report::fatal;
@@ -59,32 +59,38 @@ pub struct Request {
     pub solicited: bool,
 }
 
-/// A copy of the entry at the head of a send queue. Only its length has been checked.
-pub struct SendEntry {
+/// A copy of an entry of a send queue. Only its length has been checked.
+pub struct SendWqe {
     index: u16,
     bytes: Vec<u8>,
 }
 
-impl SendEntry {
+impl SendWqe {
+    pub fn next(qp: &QueuePair) -> Option<Self> {
+        Self::after(qp, 0)
+    }
+
+    /// The WQE that starts `skipped` blocks after the head of the queue.
+    ///
     /// An impossible length is fatal, since the NIC could not find the entries to flush after it.
-    pub fn next(pair: &QueuePair) -> Option<Self> {
-        let blocks_due = pair.send.slots_due();
+    pub fn after(qp: &QueuePair, skipped: usize) -> Option<Self> {
+        let blocks_due = qp.send.slots_due() - skipped;
         if blocks_due == 0 {
             return None;
         }
-        let index = pair.send.next_index();
-        let first_block = pair.send.peek(1);
+        let index = qp.send.next_index().wrapping_add(skipped as u16);
+        let first_block = qp.send.peek(skipped, 1);
         let segments = usize::from(first_block[7]);
         let blocks = (segments * SEGMENT_BYTES).div_ceil(BLOCK_BYTES);
         if blocks == 0 || blocks > blocks_due {
             fatal(format_args!(
                 "queue pair {:#x}: malformed WQE at index {index}: ds is {segments}, and the \
                  doorbell record announces {blocks_due} blocks; the control segment is {:02x?}",
-                pair.number,
+                qp.number,
                 &first_block[..SEGMENT_BYTES],
             ));
         }
-        let mut bytes = if blocks == 1 { first_block } else { pair.send.peek(blocks) };
+        let mut bytes = if blocks == 1 { first_block } else { qp.send.peek(skipped, blocks) };
         bytes.truncate(segments * SEGMENT_BYTES);
         Some(Self { index, bytes })
     }
@@ -93,18 +99,18 @@ impl SendEntry {
         self.bytes.len().div_ceil(BLOCK_BYTES)
     }
 
-    pub fn completion(&self, pair: &QueuePair, kind: Kind) -> Completion {
-        Completion { send_opcode: self.bytes[3], ..pair.completion(kind, self.index) }
+    pub fn completion(&self, qp: &QueuePair, kind: Kind) -> Cqe {
+        Cqe { send_opcode: self.bytes[3], ..qp.completion(kind, self.index) }
     }
 
-    pub fn parse(&self, pair_number: u32) -> Result<Request, Fault> {
+    pub fn parse(&self, qpn: u32) -> Result<Request, Fault> {
         let mut rest = self.bytes.as_slice();
         let control = take_segment(&mut rest)?;
         let (modifier, opcode, flags) = (control[0], control[3], control[11]);
         if u16::from_be_bytes(field(control, 1)) != self.index {
             return Err(malformed("the control segment has the wrong index"));
         }
-        if u32::from_be_bytes(field(control, 4)) >> 8 != pair_number {
+        if u32::from_be_bytes(field(control, 4)) >> 8 != qpn {
             return Err(malformed("the control segment has the wrong queue pair number"));
         }
         if modifier != 0 || self.bytes.len() > SEND_ENTRY_BYTES_MAX.into() {
@@ -134,11 +140,16 @@ impl Data {
     }
 }
 
-/// The buffers of the entry at the head of a receive queue.
-pub fn next_receive_list(pair: &QueuePair) -> Vec<Range> {
-    let entry = pair.receive.peek(1);
-    let segments = entry.chunks(SEGMENT_BYTES).skip(pair.has_signatures.into());
-    segments.map(data_range).take_while(|range| range.key != TERMINATOR_KEY).collect()
+/// The buffers of the receive that the QP's next message fills.
+pub fn next_receive_list(qp: &QueuePair) -> Vec<Range> {
+    let list = |segments: &[u8]| {
+        let ranges = segments.chunks(SEGMENT_BYTES).map(data_range);
+        ranges.take_while(|range| range.key != TERMINATOR_KEY).collect()
+    };
+    match &qp.taken_receive {
+        Some(taken) => list(&taken.data_segments),
+        None => list(&qp.receive.peek(0, 1)[usize::from(qp.has_signatures) * SEGMENT_BYTES..]),
+    }
 }
 
 fn parse_body(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::ContextId;
 use super::events::EventQueue;
+use super::locked_memory::Charge;
 use crate::report::fatal;
 use crate::span::Span;
 use crate::table::Handle;
@@ -41,16 +42,17 @@ pub enum Syndrome {
     RemoteAccess = 0x8813,
     RemoteOperation = 0x8914,
     RetriesExceeded = 0x8115,
+    RnrRetriesExceeded = 0x8716,
 }
 
 #[derive(Default)]
-pub struct Completion {
+pub struct Cqe {
     pub kind: Kind,
     pub syndrome: Option<Syndrome>,
     pub user_index: u32,
-    pub queue_pair_number: u32,
+    pub qpn: u32,
     pub send_opcode: u8,
-    pub entry_index: u16,
+    pub wqe_index: u16,
     pub bytes: u32,
     pub immediate: u32,
     pub solicited: bool,
@@ -68,8 +70,9 @@ enum Armed {
 pub struct CompletionQueue {
     pub context: ContextId,
     pub page: Handle,
-    /// Send and receive queues.
+    /// How many send and receive queues report to it.
     pub users: usize,
+    pub charge: Charge,
     ring: Span,
     records: Span,
     entry_bytes: usize,
@@ -79,7 +82,7 @@ pub struct CompletionQueue {
     armed: Armed,
     events_raised: u32,
     channel: Option<Arc<EventQueue>>,
-    /// What its events call it.
+    /// The user handle by which its events name it.
     pub name: u64,
     pub errors_raised: u32,
 }
@@ -101,6 +104,7 @@ impl CompletionQueue {
             context,
             page,
             users: 0,
+            charge: Charge::default(),
             ring,
             records,
             entry_bytes,
@@ -119,14 +123,14 @@ impl CompletionQueue {
         self.entry_bytes / 2
     }
 
-    pub fn push(&mut self, completion: &Completion) {
+    pub fn push(&mut self, completion: &Cqe) {
         let entries = (self.ring.bytes() / self.entry_bytes) as u32;
         let consumed = self.records.record(CONSUMER_RECORD);
         if self.entries_after(consumed) >= entries {
             fatal(format_args!(
                 "completion queue overrun: it has {entries} entries, {} were written, the doorbell \
                  record says that {consumed} were consumed, and queue pair {:#x} has another",
-                self.produced, completion.queue_pair_number,
+                self.produced, completion.qpn,
             ));
         }
         let slot = (self.produced % entries) as usize;
@@ -183,13 +187,13 @@ impl CompletionQueue {
     }
 }
 
-impl Completion {
+impl Cqe {
     fn is_solicited(&self) -> bool {
         self.solicited || self.syndrome.is_some()
     }
 }
 
-fn write_entry(entry: Span, completion: &Completion, owner: bool) {
+fn write_entry(entry: Span, completion: &Cqe, owner: bool) {
     let mut fields = [0; DESCRIPTOR_BYTES - 1];
     let mut put = |offset: usize, bytes: &[u8]| {
         fields[offset..offset + bytes.len()].copy_from_slice(bytes);
@@ -198,9 +202,9 @@ fn write_entry(entry: Span, completion: &Completion, owner: bool) {
     put(36, &completion.immediate.to_be_bytes());
     put(44, &completion.bytes.to_be_bytes());
     put(54, &completion.syndrome.map_or(0, |syndrome| syndrome as u16).to_be_bytes());
-    put(56, &completion.queue_pair_number.to_be_bytes());
+    put(56, &completion.qpn.to_be_bytes());
     put(56, &[completion.send_opcode]);
-    put(60, &completion.entry_index.to_be_bytes());
+    put(60, &completion.wqe_index.to_be_bytes());
 
     let data = completion.scattered.as_slice();
     let format = match data.len() {

@@ -13,10 +13,12 @@ pub struct DeviceMemory {
     /// The real memory behind each device pointer.
     by_address: BTreeMap<u64, (Span, Owner)>,
     exporters: BTreeMap<FileId, Owner>,
+    /// The memory of those dma-bufs whose file is only a name for it.
+    exported: BTreeMap<FileId, Span>,
 }
 
 impl DeviceMemory {
-    /// An empty `backing` takes the range away.
+    /// Puts `backing` behind a device pointer. An empty `backing` takes the range away.
     pub fn map(&mut self, address: u64, backing: Span, owner: Owner) {
         if backing.bytes() == 0 {
             self.by_address.remove(&address);
@@ -25,9 +27,22 @@ impl DeviceMemory {
         }
     }
 
+    /// The memory behind a range of device pointers. The range may span adjacent mappings of the
+    /// same GPU, if their backings are adjacent too.
     pub fn find(&self, address: u64, bytes: u64) -> Option<(Span, Owner)> {
-        let (start, &(backing, owner)) = self.by_address.range(..=address).next_back()?;
-        Some((backing.try_part((address - start) as usize, bytes as usize)?, owner))
+        let (start, &(mut backing, owner)) = self.by_address.range(..=address).next_back()?;
+        loop {
+            if let Some(part) = backing.try_part((address - start) as usize, bytes as usize) {
+                return Some((part, owner));
+            }
+            let next = self.by_address.get(&(start + backing.bytes() as u64));
+            backing = backing.join(next.filter(|next| next.1 == owner)?.0)?;
+        }
+    }
+
+    pub fn export(&mut self, dma_buf: RawFd, backing: Span, owner: Owner) -> io::Result<()> {
+        self.exported.insert(describe(dma_buf)?.0, backing);
+        self.assign(dma_buf, owner)
     }
 
     pub fn assign(&mut self, dma_buf: RawFd, owner: Owner) -> io::Result<()> {
@@ -35,8 +50,20 @@ impl DeviceMemory {
         Ok(())
     }
 
-    pub fn exporter(&self, attachment: &Attachment) -> Owner {
-        self.exporters.get(&attachment.file).copied().unwrap_or(Owner::Exporter(attachment.file))
+    /// The memory of a dma-buf, and the mapping that holds it if it lies in the file itself.
+    ///
+    /// # Safety
+    ///
+    /// The span must not be used after the attachment is dropped.
+    pub unsafe fn attach(&self, dma_buf: RawFd) -> io::Result<(Span, Owner, Option<Attachment>)> {
+        let (file, bytes) = describe(dma_buf)?;
+        let owner = self.exporters.get(&file).copied().unwrap_or(Owner::Exporter(file));
+        if let Some(&backing) = self.exported.get(&file) {
+            return Ok((backing, owner, None));
+        }
+        let attachment = Attachment::new(dma_buf, bytes)?;
+        // SAFETY: the attachment maps the range, and the caller keeps it.
+        Ok((unsafe { Span::new(attachment.address as u64, bytes) }, owner, Some(attachment)))
     }
 }
 
@@ -54,28 +81,19 @@ fn describe(descriptor: RawFd) -> io::Result<(FileId, usize)> {
 
 /// A file that stands for a dma-buf, kept alive as the kernel keeps one.
 pub struct Attachment {
-    file: FileId,
     address: usize,
     bytes: usize,
 }
 
 impl Attachment {
-    pub fn new(descriptor: RawFd) -> io::Result<Self> {
-        let ((file, bytes), access) = (describe(descriptor)?, libc::PROT_READ | libc::PROT_WRITE);
+    fn new(descriptor: RawFd, bytes: usize) -> io::Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the mapping is new.
         match unsafe { libc::mmap(ptr::null_mut(), bytes, access, libc::MAP_SHARED, descriptor, 0) }
         {
             libc::MAP_FAILED => Err(io::Error::from_raw_os_error(libc::EINVAL)),
-            start => Ok(Self { file, address: start.expose_provenance(), bytes }),
+            start => Ok(Self { address: start.expose_provenance(), bytes }),
         }
-    }
-
-    /// # Safety
-    ///
-    /// The span must not be used after this is dropped.
-    pub unsafe fn span(&self) -> Span {
-        // SAFETY: the caller's promise.
-        unsafe { Span::new(self.address as u64, self.bytes) }
     }
 }
 

@@ -90,14 +90,19 @@ impl Pcie {
         }
     }
 
-    /// Lands what came through a queue pair. The command that closes one takes far longer than PCIe.
-    pub fn drain_responder(&mut self, pair: Handle) {
-        self.drain_where(|backlog| backlog.writes.iter().any(|write| write.responder == pair));
+    /// Lands the writes that came through a QP. The command that closes one takes far longer than
+    /// PCIe.
+    pub fn drain_responder(&mut self, qp: Handle) {
+        self.drain_where(|backlog| backlog.writes.iter().any(|write| write.responder == qp));
     }
 
-    /// No write stays under way for ever, so a program may poll for one.
+    /// Lands the writes that have waited for the write delay, so that a program may poll for one.
     pub fn drain_overdue(&mut self) {
         self.drain_where(|backlog| backlog.since.elapsed() >= settings().write_delay);
+    }
+
+    pub fn drain_all(&mut self) {
+        self.drain_where(|_| true);
     }
 
     fn drain_where(&mut self, is_due: impl Fn(&Backlog) -> bool) {

@@ -1,9 +1,10 @@
 //! A device's one port and its addresses.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv6Addr;
 
-use crate::settings::{Link, settings};
+use crate::cabling::Cabling;
+use crate::settings::{LinkLayer, settings};
 
 pub const PORT_NUMBER: u8 = 1;
 pub const GID_TABLE_ENTRIES: u32 = 16;
@@ -23,6 +24,8 @@ pub struct Gid {
 
 pub struct Port {
     pub up: bool,
+    /// Only ports of one plane reach each other.
+    pub plane: u32,
     pub guid: u64,
     /// Zero on Ethernet.
     pub lid: u16,
@@ -40,25 +43,27 @@ impl Port {
         // with-nic-model writes the same GUID to sysfs.
         let guid = 0x0200_00ff_fe00_0000 | u64::from(ordinal);
         let link_local = Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(guid)).octets();
-        let mapped = Ipv4Addr::new(192, 0, 2, ordinal).to_ipv6_mapped().octets();
+        let Cabling { plane, lid, address } = Cabling::of(device);
+        let mapped = address.to_ipv6_mapped().octets();
         match settings().link {
-            Link::InfiniBand => {
+            LinkLayer::InfiniBand => {
                 let gids = [(0, Gid { address: link_local, kind: GidKind::InfiniBand })].into();
-                Self {
-                    up: true,
-                    guid,
-                    lid: 0x100 + u16::from(ordinal),
-                    gids,
-                    interface: 0,
-                    active_mtu: 5,
-                }
+                Self { up: true, guid, plane, lid, gids, interface: 0, active_mtu: 5 }
             }
-            Link::Roce => {
+            LinkLayer::Roce => {
                 let both_versions =
                     |address| [GidKind::RoceV1, GidKind::RoceV2].map(|kind| Gid { address, kind });
                 let gids =
                     (0..).zip([link_local, mapped].into_iter().flat_map(both_versions)).collect();
-                Self { up: true, guid, lid: 0, gids, interface: 100 + device as u32, active_mtu: 3 }
+                Self {
+                    up: true,
+                    guid,
+                    plane,
+                    lid: 0,
+                    gids,
+                    interface: 100 + device as u32,
+                    active_mtu: 3,
+                }
             }
         }
     }
@@ -67,12 +72,12 @@ impl Port {
         self.gids.get(&index).copied()
     }
 
-    /// Whether packets sent along the path arrive here.
+    /// Whether packets sent along the path, on this plane, arrive here.
     pub fn is_end_of(&self, path: &Path) -> bool {
         let has_gid = self.gids.values().any(|gid| gid.address == path.gid);
         match settings().link {
-            Link::InfiniBand => path.lid == self.lid && (path.is_global == 0 || has_gid),
-            Link::Roce => has_gid,
+            LinkLayer::InfiniBand => path.lid == self.lid && (path.is_global == 0 || has_gid),
+            LinkLayer::Roce => has_gid,
         }
     }
 }

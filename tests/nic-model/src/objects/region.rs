@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::device_memory::Attachment;
+use super::locked_memory::Charge;
 use super::pcie::{Buffer, Route};
 use crate::settings::settings;
 use crate::span::Span;
@@ -21,29 +22,30 @@ pub mod access {
 /// The key that ends a short receive list.
 pub const TERMINATOR_KEY: u32 = 0x100;
 
-pub struct Region {
-    /// A domain belongs to one context, so this also ties the region to its device.
-    pub domain: Handle,
+pub struct MemoryRegion {
+    /// The protection domain. It belongs to one context, so this also ties the MR to its device.
+    pub pd: Handle,
     pub memory: Span,
     pub route: Route,
     /// The address by which work requests name the first byte.
-    pub base_address: u64,
+    pub iova: u64,
     pub access: u32,
+    pub charge: Charge,
     /// The dma-buf that holds `memory`, if one does.
     pub _attachment: Option<Attachment>,
 }
 
-/// Regions by key. As on mlx5, the local and the remote key are equal.
+/// The memory regions (MRs) by key. As on mlx5, the lkey and the rkey are equal.
 #[derive(Default)]
-pub struct Regions {
-    by_key: BTreeMap<u32, Region>,
+pub struct MemoryRegions {
+    by_key: BTreeMap<u32, MemoryRegion>,
     keys_issued: u32,
     /// Each device's stack of keys to use again, as in the kernel's cache of them.
     freed_keys: BTreeMap<usize, Vec<u32>>,
 }
 
-impl Regions {
-    pub fn insert(&mut self, region: Region) -> u32 {
+impl MemoryRegions {
+    pub fn insert(&mut self, region: MemoryRegion) -> u32 {
         let freed = self.freed_keys.get_mut(&region.route.device).and_then(Vec::pop);
         let key = freed.unwrap_or_else(|| self.new_key());
         self.by_key.insert(key, region);
@@ -62,12 +64,12 @@ impl Regions {
         }
     }
 
-    pub fn get(&self, key: u32) -> Option<&Region> {
+    pub fn get(&self, key: u32) -> Option<&MemoryRegion> {
         self.by_key.get(&key)
     }
 
     /// Panics unless a region has the key.
-    pub fn remove(&mut self, key: u32) -> Region {
+    pub fn remove(&mut self, key: u32) -> MemoryRegion {
         let region = self.by_key.remove(&key).expect("a region has the key");
         if settings().reuses_keys {
             self.freed_keys.entry(region.route.device).or_default().push(key);
@@ -75,26 +77,21 @@ impl Regions {
         region
     }
 
-    pub fn keys_of(&self, domain: Handle) -> Vec<u32> {
-        let regions = self.by_key.iter().filter(|(_, region)| region.domain == domain);
+    pub fn keys_of(&self, pd: Handle) -> Vec<u32> {
+        let regions = self.by_key.iter().filter(|(_, region)| region.pd == pd);
         regions.map(|(&key, _)| key).collect()
     }
 
-    /// The memory that a queue pair of `domain` reaches through `range`, or why it may not.
-    pub fn resolve(
-        &self,
-        domain: Handle,
-        range: Range,
-        needed: u32,
-    ) -> Result<Buffer, &'static str> {
+    /// The memory that a queue pair of `pd` reaches through `range`, or why it may not.
+    pub fn resolve(&self, pd: Handle, range: Range, needed: u32) -> Result<Buffer, &'static str> {
         let region = self.get(range.key).ok_or("no region has the key")?;
-        if region.domain != domain {
+        if region.pd != pd {
             return Err("the key belongs to another protection domain");
         }
         if region.access & needed != needed {
             return Err("the region lacks the access right");
         }
-        let offset = range.address.checked_sub(region.base_address);
+        let offset = range.address.checked_sub(region.iova);
         let span = offset
             .and_then(|offset| region.memory.try_part(offset as usize, range.bytes))
             .ok_or("the range leaves the region")?;

@@ -1,4 +1,4 @@
-//! A task counts the bytes that arrived, and a batch tells of its tasks.
+//! A task counts the bytes that arrived, and a batch's result agrees with those of its tasks.
 
 use tidewire_core::Failure;
 
@@ -10,7 +10,10 @@ pub(super) fn check(history: &History) -> Verdict {
         let tasks = history.tasks_of(batch);
         for task in tasks {
             demand!(task.ended < batch.ended, "{batch} did not wait for {task}");
-            demand!(!task.merged || history.merges(batch.id), "{task} merged against its wish");
+            demand!(
+                !task.merged || history.merges(batch.id),
+                "{task} merged though its batch forbids that"
+            );
             let arrived = task.at_sink().bytes;
             demand!(
                 task.counted == arrived || task.counted < arrived && !is_exact(history, task),
@@ -34,7 +37,7 @@ pub(super) fn check(history: &History) -> Verdict {
     Ok(())
 }
 
-/// Whether the task must count all that arrived, and not only no more than that.
+/// Whether the task's count must equal the bytes that arrived. Otherwise it need only be no higher.
 fn is_exact(history: &History, task: &Work) -> bool {
     match task.failure() {
         None | Some(Failure::FenceBroken) => true,

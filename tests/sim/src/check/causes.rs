@@ -26,7 +26,7 @@ pub(super) fn may_lose_endpoint(history: &History, side: SideId, tick: Tick) -> 
     let [own, peer] = history.connection(side);
     let causes = [own.aborted, own.revoked, own.cut, peer.aborted, peer.revoked, peer.closed];
     history.was_forced(side)
-        && (history.impatient
+        && (history.has_short_timeouts
             || causes.into_iter().any(|cause| is_before(cause, tick))
             || has_stopped(history, side, tick)
             || may_lose_lane(history, side, tick))
@@ -39,21 +39,23 @@ pub(super) fn has_stopped(history: &History, side: SideId, tick: Tick) -> bool {
 
 /// Whether bytes of `work` may have arrived without its worker learning of it.
 pub(super) fn may_lose_count(history: &History, work: &Work) -> bool {
-    let has_faulted =
-        |mate: &Work| mate.at_origin.faulted || mate.at_target.faulted || mate.spoiled.is_some();
-    history.mates_of(work).iter().any(has_faulted)
+    let has_faulted = |mate: &Work| {
+        mate.at_origin.faulted || mate.at_target.faulted || mate.id_corrupted.is_some()
+    };
+    history.slice_sharers(work).iter().any(has_faulted)
+        || work.is_expired_get()
         || work.side.zip(work.ended).is_some_and(|(side, ended)| {
             may_lose_lane(history, side, ended) || may_lose_endpoint(history, side, ended)
         })
 }
 
 /// Whether a notification that reached the peer's rail may never be read.
-pub(super) fn may_lose_mail(history: &History, notification: &Work) -> bool {
+pub(super) fn may_lose_notification(history: &History, notification: &Work) -> bool {
     notification.side.is_some_and(|side| {
         let peer = &history[side.peer()];
         history.was_forced(side)
             || history.was_forced(side.peer())
-                && (history.impatient
+                && (history.has_short_timeouts
                     || has_stopped(history, side, Tick::MAX)
                     || peer.aborted.or(peer.revoked).or(peer.cut).or(peer.closed).is_some())
     })

@@ -12,7 +12,7 @@ pub(super) fn check(history: &History) -> Verdict {
         let is_delivered = match work.kind {
             Kind::Put => !work.moves_data() || work.landed().is_some(),
             Kind::Get | Kind::Atomic(_) => work.landed_before(ended),
-            Kind::Notify => work.landed().is_some() || causes::may_lose_mail(history, work),
+            Kind::Notify => work.landed().is_some() || causes::may_lose_notification(history, work),
             Kind::Batch | Kind::Flush | Kind::FlushAll => true,
         };
         demand!(is_delivered, "{work} succeeded without delivering");

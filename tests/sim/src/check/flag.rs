@@ -26,10 +26,13 @@ pub(super) fn check(history: &History) -> Verdict {
 
 fn is_done(history: &History, earlier: &Work, later: &Work) -> bool {
     let has_arrived = match earlier.kind {
-        Kind::Notify => earlier.landed().is_some() || causes::may_lose_mail(history, earlier),
+        Kind::Notify => {
+            earlier.landed().is_some() || causes::may_lose_notification(history, earlier)
+        }
         _ => !earlier.moves_data() || earlier.landed().is_some(),
     };
-    // One lane carries both sides of a fence at once, and if it fails neither knows its fate.
+    // One lane carries the work on both sides of a fence at once. If it fails, neither knows its
+    // result.
     let is_unknown = |work: &Work| {
         work.silent || matches!(work.failure(), Some(Failure::Indeterminate | Failure::Revoked))
     };

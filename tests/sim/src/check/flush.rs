@@ -38,7 +38,7 @@ fn has_reason(history: &History, flush: &Work) -> bool {
                 && covering.node == flush.node
                 && !flush.ended_before(covering.submitted)
     };
-    let mut news = history.operations().filter(|work| {
+    let mut unreported = history.operations().filter(|work| {
         history.flushes_of(work).any(speaks_for)
             && !history.flushes_of(work).any(|earlier| has_told(earlier, flush))
     });
@@ -52,7 +52,7 @@ fn has_reason(history: &History, flush: &Work) -> bool {
     let is_failed = |work: &Work| {
         causes::may_have_failed(history, work) && !is_acknowledged(history, work, flush)
     };
-    news.any(|work| is_failed(work) || work.side.is_some_and(is_lost)) || sides.any(is_lost)
+    unreported.any(|work| is_failed(work) || work.side.is_some_and(is_lost)) || sides.any(is_lost)
 }
 
 /// Whether `work` was acknowledged after its end, and before `flush` or any other that it overlaps.

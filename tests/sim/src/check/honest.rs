@@ -11,7 +11,7 @@ pub(super) fn check(history: &History) -> Verdict {
             history.healed.is_none_or(|healed| work.submitted < healed),
             "{work} failed after every fault had been healed"
         );
-        // The checker of batches compares it with its tasks.
+        // A batch with a failed task is left to the checker of batches.
         if history.tasks_of(work).iter().any(Work::failed) {
             continue;
         }
@@ -46,22 +46,26 @@ fn explains(history: &History, work: &Work, failure: Failure, side: SideId, ende
     let lost_lane = || causes::may_lose_lane(history, side, ended);
     let lost_endpoint = || causes::may_lose_endpoint(history, side, ended);
     let is_atomic = matches!(work.kind, Kind::Atomic(_));
-    let any_mate = |has: fn(&Work) -> bool| history.mates_of(work).iter().any(has);
+    let any_mate = |has: fn(&Work) -> bool| history.slice_sharers(work).iter().any(has);
     match failure {
         Failure::Cancelled => any_mate(|mate| mate.cancelled.is_some()),
         Failure::TimedOut => work.expired.is_some(),
         Failure::Revoked => causes::is_before(history[side.peer()].revoked, ended),
         Failure::WrongKey => causes::has_wrong_key(history, work, ended),
-        Failure::LocalMemory => work.spoiled.is_some() || any_mate(|mate| mate.at_origin.faulted),
+        Failure::LocalMemory => {
+            work.id_corrupted.is_some() || any_mate(|mate| mate.at_origin.faulted)
+        }
         Failure::RemoteMemory => any_mate(|mate| mate.at_target.faulted),
-        // Its cause is for the checker of fences to find.
+        // The checker of fences finds the cause of this failure.
         Failure::FenceBroken => true,
-        // Anything else is replayed, unless its only lane also carried work from behind its fence.
+        // Work on a lost lane is replayed, unless it is an atomic, or its only lane also carried
+        // work from behind its fence.
         Failure::Indeterminate => {
-            lost_endpoint() || lost_lane() && (is_atomic || history[side].lanes == 1)
+            let is_late_put = work.kind == Kind::Put && work.expired.is_some();
+            is_late_put || lost_endpoint() || lost_lane() && (is_atomic || history[side].lanes == 1)
         }
         Failure::Disconnected => lost_endpoint() || lost_lane() && is_atomic,
-        // It has had all of its retries.
+        // The work has used up its retries.
         Failure::Device(cause) => !cause.blames_work() && lost_lane(),
         _ => false,
     }
@@ -78,7 +82,7 @@ fn is_reason(history: &History, side: SideId, reason: Reason, ended: Tick) -> bo
             let mut works = history.works.iter().filter(|work| work.side == Some(side));
             let may_be_lost = |work: &Work| {
                 causes::may_have_failed(history, work)
-                    || work.kind == Kind::Notify && causes::may_lose_mail(history, work)
+                    || work.kind == Kind::Notify && causes::may_lose_notification(history, work)
             };
             own.closed.is_some() && works.any(may_be_lost)
         }
@@ -87,7 +91,7 @@ fn is_reason(history: &History, side: SideId, reason: Reason, ended: Tick) -> bo
         Reason::PeerRevoked => peer.revoked.is_some(),
         Reason::PeerClosed => has_peer_ended,
         Reason::ControlLost => own.cut.is_some(),
-        Reason::TimedOut => history.impatient || causes::has_stopped(history, side, ended),
+        Reason::TimedOut => history.has_short_timeouts || causes::has_stopped(history, side, ended),
         // Without failover, the lanes that a peer closes can end it before the goodbye does.
         Reason::NoLane => {
             causes::may_lose_lane(history, side, ended)

@@ -1,5 +1,5 @@
 //! **Once.** Every accepted request ends. A second ending, and a pool that stays short, are
-//! complained of where they show.
+//! reported at the moment when they show.
 
 use super::Verdict;
 use crate::history::History;

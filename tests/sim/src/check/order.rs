@@ -10,7 +10,10 @@ pub(super) fn check(history: &History) -> Verdict {
     for later in history.operations() {
         let Some(first) = later.at_target.first else { continue };
         // A notification has taken effect once it is at the peer's rail, which nobody can see.
-        for earlier in history.fenced_before(later).filter(|work| work.kind != Kind::Notify) {
+        for earlier in history
+            .fenced_before(later)
+            .filter(|work| work.kind != Kind::Notify && !work.is_expired_get())
+        {
             if let Some(last) = earlier.at_target.last {
                 demand!(last < first, "{later} took effect at {first}, and {earlier} at {last}");
             }

@@ -15,7 +15,7 @@ pub(super) fn check(history: &History) -> Verdict {
                 demand!(last < over, "{work} was over at {over}, but used its buffer at {last}");
             }
         }
-        let Some(last) = work.at_target.last else { continue };
+        let Some(last) = work.at_target.last.filter(|_| !work.is_expired_get()) else { continue };
         // The late packets of an endpoint that ended by force may land until the peer has noticed.
         let is_forced = work.side.is_some_and(|side| history.was_forced(side));
         let is_poison = match work.failure() {
@@ -26,7 +26,8 @@ pub(super) fn check(history: &History) -> Verdict {
             _ => work.is_task(),
         };
         demand!(!is_poison || !work.ended_before(last), "{work} reached the peer at {last}");
-        // Once a flush has failed for an endpoint that ended by force, those that follow it do not speak of it.
+        // Once a flush has failed for an endpoint that ended by force, later flushes promise
+        // nothing about that endpoint.
         let is_told = |flush: &Work| {
             history.flushes_of(work).any(|it| it.failed() && it.ended_before(flush.submitted))
         };

@@ -11,7 +11,7 @@ pub(super) fn check(history: &History) -> Verdict {
         for (rank, &later) in side.delivered.iter().enumerate() {
             for &earlier in &side.delivered[..rank] {
                 let (earlier, later) = (&history[earlier], &history[later]);
-                // That of a batch is sent when its tasks are done, so only fences give it a place.
+                // A batch's notification is sent when its tasks are done, so only fences order it.
                 let is_free = earlier.epoch == later.epoch && later.is_batch();
                 demand!(earlier.id < later.id || is_free, "{earlier} arrived before {later}");
             }

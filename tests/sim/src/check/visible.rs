@@ -15,7 +15,8 @@ pub(super) fn check(history: &History) -> Verdict {
         }
         let is_forced = work.side.is_some_and(|side| history.was_forced(side));
         for (rank, flush) in history.flushes_of(work).enumerate() {
-            // Of an endpoint that is lost, only the next flush speaks, and only if it succeeds.
+            // For an endpoint that is lost, only the next flush promises anything, and only if it
+            // succeeds.
             let vouches = !is_forced || rank == 0 && flush.succeeded();
             if let Some(ended) = flush.ended.filter(|_| vouches) {
                 demand!(work.landed_before(ended), "{work} had not landed by the end of {flush}");

@@ -10,7 +10,7 @@ use tidewire_core::memory::Rights;
 use super::{End, Tick, WorkId};
 use crate::plan::AreaPlan;
 
-/// Counts the regions of a run.
+/// The number of a region among those of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AreaId(pub(crate) usize);
 
@@ -110,7 +110,7 @@ impl Area {
         }
     }
 
-    /// Takes its ranges from `first` and all later work.
+    /// Takes the area's ranges away from the work `first` and all later work.
     pub fn disown(&mut self, first: WorkId) {
         for claim in &mut self.claims {
             claim.reader.take_if(|user| user.work >= first);

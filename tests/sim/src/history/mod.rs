@@ -2,7 +2,7 @@
 //! and which faults were injected.
 
 mod area;
-mod window;
+mod memory;
 mod work;
 
 use std::cell::RefCell;
@@ -12,11 +12,11 @@ use std::rc::Rc;
 
 use tidewire_core::{Failure, Reason};
 
-use crate::check::{Rule, Violation};
+use crate::rule::{Rule, Violation};
 pub use area::AreaId;
 pub(crate) use area::{Actor, Area, Claim, User};
-pub use window::Window;
-pub use work::{End, Kind, Touches, Work, WorkId};
+pub use memory::TracedMemory;
+pub use work::{Accesses, End, Kind, Work, WorkId};
 pub(crate) use work::{Place, Role};
 
 /// Numbers the facts of a run, in the order in which they happened.
@@ -76,14 +76,14 @@ pub struct History {
     pub(crate) sides: Vec<Side>,
     pub(crate) areas: Vec<Area>,
     /// Whether timeouts are so short that ordinary delays exceed them.
-    pub(crate) impatient: bool,
+    pub(crate) has_short_timeouts: bool,
     /// Whether some node lies.
     pub(crate) hostile: bool,
     /// When all faults had been healed, and all their consequences had passed.
     pub(crate) healed: Option<Tick>,
     /// The first violation that was plain when it happened.
     pub(crate) complaint: Option<Violation>,
-    /// Whether facts are printed.
+    /// Whether each fact is printed as it is recorded.
     pub(crate) traced: bool,
     /// The clock, as of the last move.
     pub(crate) now_us: u64,
@@ -139,7 +139,7 @@ impl History {
             targets: Vec::new(),
             ids: [None; 2],
             ids_read: None,
-            spoiled: None,
+            id_corrupted: None,
             cancelled: None,
             expired: None,
             stopped_unposted: false,
@@ -149,8 +149,8 @@ impl History {
             bytes: Vec::new(),
             garbled: None,
             applied: None,
-            at_origin: Touches::default(),
-            at_target: Touches::default(),
+            at_origin: Accesses::default(),
+            at_target: Accesses::default(),
             ended: None,
             ended_us: 0,
             moved_us: 0,
@@ -190,8 +190,8 @@ impl History {
         &self.works[work.id.0 + 1..][..tasks]
     }
 
-    /// The work with which `work` may share a slice, itself included.
-    pub(crate) fn mates_of<'h>(&'h self, work: &'h Work) -> &'h [Work] {
+    /// The tasks with which `work` may share a slice, itself included.
+    pub(crate) fn slice_sharers<'h>(&'h self, work: &'h Work) -> &'h [Work] {
         match work.role {
             Role::Task { batch } if self.merges(batch) => {
                 let mut runs = self.tasks_of(&self[batch]).chunk_by(|one, next| next.adjoins(one));
@@ -247,7 +247,7 @@ impl History {
     /// meant for it.
     pub(crate) fn may_be_acknowledged(&self, work: &Work, later: &Work) -> bool {
         // A task fails for the rest of the endpoint with its batch.
-        let mates = self.mates_of(work).iter().chain(self.tasks_of(work)).chain([work]);
+        let mates = self.slice_sharers(work).iter().chain(self.tasks_of(work)).chain([work]);
         let cancelled = mates.filter_map(|mate| mate.cancelled).min();
         let known = [work.silent.then_some(work.submitted), cancelled, work.ended];
         let acknowledgements = &self.side_of(work).acknowledgements;
@@ -266,7 +266,7 @@ impl History {
         [&self[side], &self[side.peer()]]
     }
 
-    /// Whether the side ended other than by its own graceful close, while faults were at large.
+    /// Whether the side ended other than by its own graceful close, before the faults were healed.
     pub(crate) fn was_forced(&self, side: SideId) -> bool {
         self[side].ended.is_some_and(|(ended, reason)| {
             let has_peer_left = self[side.peer()].ended.is_some_and(|(left, _)| left < ended);

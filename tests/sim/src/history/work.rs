@@ -8,7 +8,7 @@ use tidewire_core::memory::Atomic;
 
 use super::{Actor, AreaId, SideId, Tick};
 
-/// Counts the accepted requests of a run.
+/// The number of a request among those that a run has accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkId(pub(crate) usize);
 
@@ -35,7 +35,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Request,
-    /// Its tasks have the numbers that follow its own.
+    /// A batch. Its tasks have the numbers that follow its own.
     Batch {
         tasks: usize,
         merges: bool,
@@ -63,23 +63,23 @@ pub(crate) struct Place {
 
 /// The accesses to one end of an operation. A notification is accessed when it is read.
 #[derive(Debug, Default)]
-pub struct Touches {
-    /// The first.
+pub struct Accesses {
+    /// The first access.
     pub first: Option<Tick>,
-    /// The last.
+    /// The last access.
     pub last: Option<Tick>,
-    /// The one after which every byte had been accessed.
+    /// The access after which every byte had been accessed.
     pub whole: Option<Tick>,
-    /// How many there were.
+    /// How many accesses there were.
     pub count: u32,
     /// How many different bytes they reached.
     pub bytes: u64,
-    /// Whether the CPU was refused one.
+    /// Whether an access by the CPU faulted.
     pub(crate) faulted: bool,
     seen: Vec<bool>,
 }
 
-impl Touches {
+impl Accesses {
     pub(crate) fn add(&mut self, now: Tick, range: Range<usize>, length: usize) {
         self.first.get_or_insert(now);
         self.last = Some(now);
@@ -109,22 +109,22 @@ pub struct Work {
     pub(crate) submitted: Tick,
     /// The time at which it was submitted.
     pub submitted_us: u64,
-    /// A block list has neither place.
+    /// Where its local and its remote range start. A block list has neither.
     pub(crate) local: Option<Place>,
     pub(crate) remote: Option<Place>,
     /// The peer's regions that it names.
     pub(crate) targets: Vec<AreaId>,
     /// Where the ids of its local and its remote blocks are.
     pub(crate) ids: [Option<Place>; 2],
-    /// When those were last read.
+    /// When the ids were last read.
     pub(crate) ids_read: Option<Tick>,
-    /// When one of them was changed to one that is out of range.
-    pub(crate) spoiled: Option<Tick>,
+    /// When one of the ids was changed to one that is out of range.
+    pub(crate) id_corrupted: Option<Tick>,
     /// When a cancel of it was first accepted.
     pub(crate) cancelled: Option<Tick>,
     /// When its worker was first told a time past its deadline.
     pub(crate) expired: Option<Tick>,
-    /// Whether either happened before its worker had posted anything more.
+    /// Whether the cancel or the deadline came before its worker had posted anything more.
     pub(crate) stopped_unposted: bool,
     /// When a part of it was last seen to be handed to a lane, or copied for that.
     pub(crate) posted: Option<Tick>,
@@ -134,26 +134,26 @@ pub struct Work {
     pub counted: u64,
     /// The bytes that it must deliver.
     pub(crate) bytes: Vec<u8>,
-    /// When it first delivered others.
+    /// When it first delivered wrong bytes.
     pub(crate) garbled: Option<Tick>,
     /// Who applied the atomic, and the value that the word had.
     pub(crate) applied: Option<(Actor, u64)>,
     /// The accesses to the origin's memory.
-    pub at_origin: Touches,
+    pub at_origin: Accesses,
     /// The accesses to the target's memory.
-    pub at_target: Touches,
+    pub at_target: Accesses,
     /// When its completion was taken, or its status first showed an end.
     pub ended: Option<Tick>,
-    /// The time then.
+    /// The time on the clock when it ended.
     pub ended_us: u64,
-    /// The time at which its node had last posted anything, by then.
+    /// The time of its node's last post before it ended.
     pub(crate) moved_us: u64,
-    /// What that said.
+    /// The result in its completion or status.
     pub result: Option<Result<u64, Failure>>,
 }
 
 impl Work {
-    pub(crate) fn touches(&mut self, end: End) -> &mut Touches {
+    pub(crate) fn accesses(&mut self, end: End) -> &mut Accesses {
         match end {
             End::Local => &mut self.at_origin,
             End::Remote => &mut self.at_target,
@@ -181,6 +181,11 @@ impl Work {
         self.cancelled.into_iter().chain(self.expired).min()
     }
 
+    /// Whether it is a get whose deadline has passed, so that the peer's answers may be dropped.
+    pub(crate) fn is_expired_get(&self) -> bool {
+        self.kind == Kind::Get && self.failed() && self.expired.is_some()
+    }
+
     /// Whether it ended because of a cancel or its deadline.
     pub(crate) fn was_cut_short(&self) -> bool {
         matches!(self.failure(), Some(Failure::Cancelled | Failure::TimedOut))
@@ -195,7 +200,7 @@ impl Work {
     }
 
     /// The accesses to the memory that its data is meant for.
-    pub fn at_sink(&self) -> &Touches {
+    pub fn at_sink(&self) -> &Accesses {
         if self.kind == Kind::Get { &self.at_origin } else { &self.at_target }
     }
 

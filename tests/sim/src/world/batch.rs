@@ -4,43 +4,43 @@ use std::time::Duration;
 
 use tidewire_core::{BatchOptions, BlockList, Error, Priority, RemoteId, Resource, Task, Vacancy};
 
-use super::blocks::{BlockOrder, Placed};
-use super::{Caller, Order, Verb};
-use crate::check::Rule;
+use super::blocks::{BlockListSpec, Placed};
+use super::{Caller, OperationKind, OperationSpec};
 use crate::history::{Kind, Role, WorkId};
+use crate::rule::Rule;
 
-/// One task of a [`BatchOrder`].
+/// One task of a [`BatchSpec`].
 #[derive(Clone, Debug)]
-pub enum TaskOrder {
+pub enum TaskSpec {
     /// A put or a get.
-    Range(Order),
+    Range(OperationSpec),
     /// A block list.
-    Blocks(BlockOrder),
+    Blocks(BlockListSpec),
 }
 
-impl From<Order> for TaskOrder {
-    fn from(order: Order) -> Self {
-        Self::Range(order)
+impl From<OperationSpec> for TaskSpec {
+    fn from(spec: OperationSpec) -> Self {
+        Self::Range(spec)
     }
 }
 
-impl From<Verb> for TaskOrder {
-    fn from(verb: Verb) -> Self {
-        Self::Range(verb.into())
+impl From<OperationKind> for TaskSpec {
+    fn from(op: OperationKind) -> Self {
+        Self::Range(op.into())
     }
 }
 
-impl From<BlockOrder> for TaskOrder {
-    fn from(order: BlockOrder) -> Self {
-        Self::Blocks(order)
+impl From<BlockListSpec> for TaskSpec {
+    fn from(spec: BlockListSpec) -> Self {
+        Self::Blocks(spec)
     }
 }
 
 /// A batch to submit.
 #[derive(Clone, Debug)]
-pub struct BatchOrder {
+pub struct BatchSpec {
     /// Its tasks.
-    pub tasks: Vec<TaskOrder>,
+    pub tasks: Vec<TaskSpec>,
     /// Its priority.
     pub priority: Priority,
     /// Its deadline, from now.
@@ -51,9 +51,9 @@ pub struct BatchOrder {
     pub merges: bool,
 }
 
-impl BatchOrder {
+impl BatchSpec {
     /// A batch with the default options.
-    pub fn of(tasks: impl IntoIterator<Item = impl Into<TaskOrder>>) -> Self {
+    pub fn of(tasks: impl IntoIterator<Item = impl Into<TaskSpec>>) -> Self {
         let tasks = tasks.into_iter().map(Into::into).collect();
         Self {
             tasks,
@@ -64,10 +64,10 @@ impl BatchOrder {
         }
     }
 
-    fn lists(&self) -> impl Iterator<Item = &BlockOrder> {
+    fn lists(&self) -> impl Iterator<Item = &BlockListSpec> {
         self.tasks.iter().filter_map(|task| match task {
-            TaskOrder::Blocks(list) => Some(list),
-            TaskOrder::Range(_) => None,
+            TaskSpec::Blocks(list) => Some(list),
+            TaskSpec::Range(_) => None,
         })
     }
 
@@ -87,32 +87,32 @@ impl BatchOrder {
 /// A task whose memory is ready.
 enum Ready<'o> {
     Range(Task<'static>),
-    Blocks(&'o BlockOrder, Placed),
+    Blocks(&'o BlockListSpec, Placed),
 }
 
 /// Batches.
 impl Caller<'_, '_> {
     /// Submits a batch on ranges of its own. [`History::tasks_of`](crate::History::tasks_of) has its
     /// tasks.
-    pub fn submit_batch(&mut self, order: &BatchOrder) -> Result<WorkId, Error> {
-        let imports = order.tasks.iter().map(|task| self.import_for(task));
+    pub fn submit_batch(&mut self, spec: &BatchSpec) -> Result<WorkId, Error> {
+        let imports = spec.tasks.iter().map(|task| self.import_for(task));
         let imports: Vec<_> = imports.collect::<Result<_, _>>()?;
         self.node.set_time();
-        let batch = match order.notification {
+        let batch = match spec.notification {
             Some(length) => self.begin_notification(length),
             None => self.begin(Kind::Batch),
         };
-        let role = Role::Batch { tasks: order.tasks.len(), merges: order.merges };
+        let role = Role::Batch { tasks: spec.tasks.len(), merges: spec.merges };
         self.history.borrow_mut().works[batch.0].role = role;
-        self.history.borrow_mut().note(format_args!("submit work {}: {order:?}", batch.0));
-        let ready = order.tasks.iter().zip(&imports);
+        self.history.borrow_mut().note(format_args!("submit work {}: {spec:?}", batch.0));
+        let ready = spec.tasks.iter().zip(&imports);
         let ready: Vec<_> = ready.map(|(task, remotes)| self.ready(batch, task, remotes)).collect();
 
         let before = self.node.worker.vacancy();
-        let result = self.hand_in(order, batch, &ready);
-        self.judge(order, batch, before, result.err());
+        let result = self.hand_in(spec, batch, &ready);
+        self.judge(spec, batch, before, result.err());
         self.conclude(batch, result.map(|_| None))?;
-        let deadline_us = order.timeout_us.map(|after| self.history.borrow().now_us + after);
+        let deadline_us = spec.timeout_us.map(|after| self.history.borrow().now_us + after);
         self.node.batches.add(result?, batch, deadline_us);
         self.node.set_time();
         Ok(batch)
@@ -135,32 +135,32 @@ impl Caller<'_, '_> {
             claim.bytes[4 * rank..][..4].copy_from_slice(&id.to_ne_bytes());
         }
         if !is_valid {
-            history.works[task.0].spoiled.get_or_insert(now);
+            history.works[task.0].id_corrupted.get_or_insert(now);
         }
     }
 
-    fn import_for(&mut self, task: &TaskOrder) -> Result<Vec<RemoteId>, Error> {
+    fn import_for(&mut self, task: &TaskSpec) -> Result<Vec<RemoteId>, Error> {
         let peers = self.peers;
         match task {
-            TaskOrder::Range(order) => Ok(vec![self.import(&peers[order.remote])?]),
-            TaskOrder::Blocks(list) => {
+            TaskSpec::Range(spec) => Ok(vec![self.import(&peers[spec.remote])?]),
+            TaskSpec::Blocks(list) => {
                 list.pairs.iter().map(|pair| self.import(&peers[pair.1])).collect()
             }
         }
     }
 
-    fn ready<'o>(&mut self, batch: WorkId, task: &'o TaskOrder, remotes: &[RemoteId]) -> Ready<'o> {
+    fn ready<'o>(&mut self, batch: WorkId, task: &'o TaskSpec, remotes: &[RemoteId]) -> Ready<'o> {
         let (id, ready) = match task {
-            TaskOrder::Range(order) => {
-                let (id, local, remote) = self.begin_order(order, remotes[0]);
-                let task = match order.verb {
-                    Verb::Put(_) => Task::Put(local, remote),
-                    Verb::Get(_) => Task::Get(local, remote),
-                    verb => panic!("{verb:?} cannot be a task"),
+            TaskSpec::Range(spec) => {
+                let (id, local, remote) = self.begin_operation(spec, remotes[0]);
+                let task = match spec.op {
+                    OperationKind::Put(_) => Task::Put(local, remote),
+                    OperationKind::Get(_) => Task::Get(local, remote),
+                    op => panic!("{op:?} cannot be a task"),
                 };
                 (id, Ready::Range(task))
             }
-            TaskOrder::Blocks(list) => {
+            TaskSpec::Blocks(list) => {
                 let (id, regions) = (self.begin(list.kind), [self.own, self.peers]);
                 let placed = list.place(&mut self.history.borrow_mut(), id, regions, remotes);
                 (id, Ready::Blocks(list, placed))
@@ -172,13 +172,13 @@ impl Caller<'_, '_> {
 
     fn hand_in(
         &mut self,
-        order: &BatchOrder,
+        spec: &BatchSpec,
         batch: WorkId,
         ready: &[Ready<'_>],
     ) -> Result<tidewire_core::BatchId, Error> {
         let list = |ready| match ready {
-            &Ready::Blocks(order, Placed { ref regions, blocks: [local, remote] }) => {
-                let (block_bytes, count) = (order.block_bytes as u64, order.count as u32);
+            &Ready::Blocks(spec, Placed { ref regions, blocks: [local, remote] }) => {
+                let (block_bytes, count) = (spec.block_bytes as u64, spec.count as u32);
                 Some(BlockList { regions, block_bytes, count, local, remote })
             }
             Ready::Range(_) => None,
@@ -186,34 +186,37 @@ impl Caller<'_, '_> {
         let lists: Vec<_> = ready.iter().map(list).collect();
         let tasks = ready.iter().zip(&lists).filter_map(|(ready, list)| match ready {
             Ready::Range(task) => Some(*task),
-            Ready::Blocks(order, _) if order.kind == Kind::Put => {
-                list.as_ref().map(Task::PutBlocks)
-            }
+            Ready::Blocks(spec, _) if spec.kind == Kind::Put => list.as_ref().map(Task::PutBlocks),
             Ready::Blocks(..) => list.as_ref().map(Task::GetBlocks),
         });
         let text = self.history.borrow()[batch].bytes.clone();
-        let mut options = BatchOptions::new().priority(order.priority).merging(order.merges);
-        if let Some(timeout_us) = order.timeout_us {
+        let mut options = BatchOptions::new().priority(spec.priority).merging(spec.merges);
+        if let Some(timeout_us) = spec.timeout_us {
             options = options.timeout(Duration::from_micros(timeout_us));
         }
-        if order.notification.is_some() {
+        if spec.notification.is_some() {
             options = options.notification(&text);
         }
         self.node.worker.submit_batch(self.endpoint, &tasks.collect::<Vec<_>>(), &options)
     }
 
     /// A batch is taken whole if it fits, and a refusal says truly whether it ever will.
-    fn judge(&self, order: &BatchOrder, batch: WorkId, before: Vacancy, refusal: Option<Error>) {
+    fn judge(&self, spec: &BatchSpec, batch: WorkId, before: Vacancy, refusal: Option<Error>) {
         let bytes = {
             let history = self.history.borrow();
             history.tasks_of(&history[batch]).iter().map(|task| task.bytes.len() as u64).sum()
         };
-        let (now, ever) = (order.lacks(bytes, before), order.lacks(bytes, self.node.empty));
-        let is_unsupported = order.timeout_us.is_some() && !self.node.plan.cancels;
+        let (now, ever) = (spec.lacks(bytes, before), spec.lacks(bytes, self.node.empty));
+        let is_unsupported = spec.timeout_us.is_some() && !self.node.plan.cancels;
         let is_right = match refusal {
+            // Tables that grow hold more than one endpoint may have.
+            Some(
+                Error::NeverFits { resource: Resource::Tasks, .. }
+                | Error::Full(Resource::Tasks | Resource::Batches),
+            ) if self.node.plan.grows => true,
             None => now.is_empty() && !is_unsupported,
             Some(Error::NeverFits { resource, .. }) => ever.contains(&resource),
-            Some(Error::Full(Resource::Notifications)) => order.notification.is_some(),
+            Some(Error::Full(Resource::Notifications)) => spec.notification.is_some(),
             Some(Error::Full(resource)) => now.contains(&resource) && ever.is_empty(),
             Some(Error::Unsupported) => is_unsupported,
             Some(_) => true,

@@ -1,12 +1,12 @@
-//! Turning a wish for a block list into blocks of memory that are its alone.
+//! Giving a block list blocks of memory that no other work uses.
 
 use tidewire_core::{Blocks, Local, Remote, RemoteId};
 
 use super::Region;
-use super::order::pattern;
+use super::spec::pattern;
 use crate::history::{AreaId, Claim, End, History, Kind, Place, User, WorkId};
 
-/// Where the blocks at one end of a [`BlockOrder`] are.
+/// Where the blocks at one end of a [`BlockListSpec`] are.
 #[derive(Clone, Debug)]
 pub struct Layout {
     /// From one block to the next. Blocks do not overlap.
@@ -17,7 +17,7 @@ pub struct Layout {
 
 /// A block list to submit.
 #[derive(Clone, Debug)]
-pub struct BlockOrder {
+pub struct BlockListSpec {
     /// Whether it puts or gets.
     pub kind: Kind,
     /// Its pairs of a local and a remote region, each counted among those of its node.
@@ -38,7 +38,7 @@ pub(super) struct Placed {
     pub blocks: [Blocks; 2],
 }
 
-impl BlockOrder {
+impl BlockListSpec {
     /// Gives `work` its blocks, its ids and its bytes. `remotes` has the import of each pair.
     pub(super) fn place(
         &self,

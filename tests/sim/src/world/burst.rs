@@ -2,10 +2,10 @@
 
 use tidewire_core::{Error, Flow, Object, RequestId, Resource, Shortfall, Transfer};
 
-use super::{Caller, Node, Order, Region, Verb, network};
-use crate::check::Rule;
+use super::{Caller, Node, OperationKind, OperationSpec, Region, network};
 use crate::history::{AreaId, End, History, Kind, SideId, WorkId};
 use crate::plan::NodePlan;
+use crate::rule::Rule;
 
 /// A flow that an application keeps, however long its regions last.
 #[derive(Clone, Copy, Debug)]
@@ -13,7 +13,7 @@ pub struct KeptFlow {
     /// The side that its operations belong to.
     pub side: SideId,
     flow: Flow,
-    /// Its two regions, counted as in an [`Order`].
+    /// Its two regions, counted as in an [`OperationSpec`].
     local: usize,
     remote: usize,
 }
@@ -36,9 +36,9 @@ pub enum BurstCall {
         lengths: &'static [usize],
         /// Whether they get no completions.
         silent: bool,
-        /// The one at which the CPU faults, and at which end.
+        /// The index of the operation at which the CPU faults, and the end at which it does.
         faulty: Option<(usize, End)>,
-        /// The one whose local range does not fit its region.
+        /// The index of the operation whose local range does not fit its region.
         stray: Option<usize>,
     },
     /// Submits two bytes at this offset, from which they do not fit the region at one end.
@@ -50,9 +50,9 @@ pub enum BurstCall {
 /// How the application lets go of a burst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BurstEnd {
-    /// It drops it.
+    /// It drops the burst.
     Drop,
-    /// It leaks it, so that no destructor runs.
+    /// It leaks the burst, so that no destructor runs.
     Forget,
 }
 
@@ -108,9 +108,13 @@ impl BurstEvent {
 }
 
 impl KeptFlow {
-    fn order(&self, length: usize) -> Order {
-        let verb = if self.flow.is_put() { Verb::Put(length) } else { Verb::Get(length) };
-        Order { local: self.local, remote: self.remote, ..verb.into() }
+    fn spec(&self, length: usize) -> OperationSpec {
+        let op = if self.flow.is_put() {
+            OperationKind::Put(length)
+        } else {
+            OperationKind::Get(length)
+        };
+        OperationSpec { local: self.local, remote: self.remote, ..op.into() }
     }
 
     /// Enters the operations of a [list](BurstCall::SubmitAll) in the history.
@@ -123,7 +127,7 @@ impl KeptFlow {
         let begin = |(place, &length)| {
             let faulty = faulty.filter(|&(at, _)| at == place).map(|(_, end)| end);
             let (id, [local_offset, remote_offset]) =
-                Order { faulty, ..self.order(length) }.begin(history, self.side, regions);
+                OperationSpec { faulty, ..self.spec(length) }.begin(history, self.side, regions);
             history.works[id.0].silent = silent;
             (id, Transfer { local_offset, remote_offset, length: length as u64 })
         };
@@ -133,11 +137,11 @@ impl KeptFlow {
 
 impl Caller<'_, '_> {
     /// Makes the flow that has the direction and the regions of a put or a get.
-    pub fn flow(&mut self, order: impl Into<Order>) -> Result<KeptFlow, Error> {
-        let Order { verb, local, remote, .. } = order.into();
+    pub fn flow(&mut self, spec: impl Into<OperationSpec>) -> Result<KeptFlow, Error> {
+        let OperationSpec { op, local, remote, .. } = spec.into();
         let (own, peers) = (self.own[local].id, self.import(&self.peers[remote])?);
-        let flow = match verb {
-            Verb::Put(_) => self.node.worker.put_flow(own, peers)?,
+        let flow = match op {
+            OperationKind::Put(_) => self.node.worker.put_flow(own, peers)?,
             _ => self.node.worker.get_flow(own, peers)?,
         };
         let kept = KeptFlow { side: self.side, flow, local, remote };
@@ -183,9 +187,9 @@ impl Caller<'_, '_> {
             let [posts, rings] = posts_and_rings();
             match call {
                 BurstCall::Submit { length, silent, faulty } => {
-                    let order = Order { faulty, ..kept.order(length) };
+                    let spec = OperationSpec { faulty, ..kept.spec(length) };
                     let (id, [from, to]) =
-                        order.begin(&mut self.history.borrow_mut(), side, regions);
+                        spec.begin(&mut self.history.borrow_mut(), side, regions);
                     self.history.borrow_mut().works[id.0].silent = silent;
                     let result = match silent {
                         true => burst.submit_silent(from, to, length as u64),
@@ -322,7 +326,8 @@ fn cause_of_wait(
     } else if is_sliced || plan.rails.iter().all(|rail| length > rail.transfer_bytes_max) {
         Some(BurstEvent::Long)
     } else {
-        // No lane cuts it, and the CPU does not read it.
+        // No lane cuts a get this short, and the CPU does not read it, so only a full lane can have
+        // held it up.
         (length <= 16 && work.kind == Kind::Get).then_some(BurstEvent::FullLane)
     }
 }

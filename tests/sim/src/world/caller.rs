@@ -7,12 +7,12 @@ use tidewire_core::{
     EndpointId, EndpointInfo, Error, Local, Operation, Remote, RemoteId, RequestId, Resource,
 };
 
-use super::order::{Order, pattern};
+use super::spec::{OperationSpec, pattern};
 use super::{Node, Region};
-use crate::check::Rule;
 use crate::history::{AreaId, History, Kind, Role, Side, SideId, Tick, WorkId};
+use crate::rule::Rule;
 
-/// An application's hold on one side of a connection.
+/// The calls that an application can make on one side of a connection.
 pub struct Caller<'w, 'a> {
     pub(super) side: SideId,
     pub(super) endpoint: EndpointId,
@@ -35,18 +35,18 @@ impl Caller<'_, '_> {
     }
 
     /// Submits an operation on ranges of its own.
-    pub fn submit(&mut self, order: impl Into<Order>) -> Result<WorkId, Error> {
-        let order = order.into();
-        let remote = self.import(&self.peers[order.remote])?;
-        let (id, local, remote) = self.begin_order(&order, remote);
-        self.history.borrow_mut().works[id.0].silent = order.silent;
+    pub fn submit(&mut self, spec: impl Into<OperationSpec>) -> Result<WorkId, Error> {
+        let spec = spec.into();
+        let remote = self.import(&self.peers[spec.remote])?;
+        let (id, local, remote) = self.begin_operation(&spec, remote);
+        self.history.borrow_mut().works[id.0].silent = spec.silent;
         let operation = match self.history.borrow()[id].kind {
             Kind::Atomic(atomic) => Operation::Atomic(remote, atomic),
             Kind::Get => Operation::Get(local, remote),
             _ => Operation::Put(local, remote),
         };
         let worker = &mut self.node.worker;
-        let request = match order.silent {
+        let request = match spec.silent {
             true => worker.submit_silent(operation).map(|()| None),
             false => worker.submit(operation).map(Some),
         };
@@ -150,14 +150,14 @@ impl Caller<'_, '_> {
     }
 
     /// Begins the record of an operation or a task, and gives it its ranges.
-    pub(super) fn begin_order(
+    pub(super) fn begin_operation(
         &mut self,
-        order: &Order,
+        spec: &OperationSpec,
         remote: RemoteId,
     ) -> (WorkId, Local, Remote) {
-        let (own, peers) = (&self.own[order.local], &self.peers[order.remote]);
+        let (own, peers) = (&self.own[spec.local], &self.peers[spec.remote]);
         let history = &mut *self.history.borrow_mut();
-        let (id, [from, to]) = order.begin(history, self.side, [own, peers]);
+        let (id, [from, to]) = spec.begin(history, self.side, [own, peers]);
         (id, own.id.slice(from, history[id].bytes.len() as u64), remote.at(to))
     }
 

@@ -7,11 +7,13 @@ mod caller;
 mod control;
 mod moves;
 mod node;
-mod order;
 mod queues;
 mod rail;
 mod regions;
+mod spec;
 mod statuses;
+#[allow(unsafe_code, reason = "the arena is not `Sync`, as a supply must be")]
+mod tables;
 
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
@@ -20,25 +22,26 @@ use bumpalo::Bump;
 use tidewire_core::memory::Rights;
 use tidewire_core::{Config, EndpointId, Error, RemoteId, WorkerId};
 
-use crate::check::{self, Violation};
+use crate::check;
 use crate::history::{AreaId, History, Side, SideId};
 use crate::plan::{AreaPlan, NodePlan};
-pub use batch::{BatchOrder, TaskOrder};
-pub use blocks::{BlockOrder, Layout};
+use crate::rule::Violation;
+pub use batch::{BatchSpec, TaskSpec};
+pub use blocks::{BlockListSpec, Layout};
 pub(crate) use burst::BurstEvent;
 pub use burst::{BurstCall, BurstEnd, KeptFlow};
 pub use caller::Caller;
-pub use control::{Channels, Mail};
+pub use control::{Channels, ControlInput};
 pub use node::Node;
-pub use order::{Order, Verb};
+pub(crate) use queues::QueueEvent;
 use queues::Queues;
-pub(crate) use queues::Sighting;
 pub use rail::{Network, Posting, Rail, Tap, network};
 pub use regions::Region;
+pub use spec::{OperationKind, OperationSpec};
 
 /// What becomes of the rails of a node that stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Death {
+pub enum StopKind {
     /// They go on with what was posted, and serve its peers.
     Frozen,
     /// Their lanes break.
@@ -47,9 +50,9 @@ pub enum Death {
     CutOff,
 }
 
-/// What a [`World`] borrows. One stage serves any number of worlds, one after the other.
+/// What a [`World`] borrows. One environment serves any number of worlds, one after the other.
 #[derive(Default)]
-pub struct Stage {
+pub struct Environment {
     /// Whether every fact is printed as it happens.
     pub traced: bool,
     arena: Bump,
@@ -71,30 +74,30 @@ pub struct World<'a> {
     endpoints: Vec<EndpointId>,
     imports: Vec<Vec<(AreaId, RemoteId)>>,
     lane_failures: u64,
-    stage: &'a Stage,
+    env: &'a Environment,
 }
 
-/// Setting up, and looking on.
+/// Setting a world up, and observing it.
 impl<'a> World<'a> {
     /// Nodes that are not connected yet, on a network without faults.
-    pub fn new(stage: &'a mut Stage, plans: &[NodePlan]) -> Self {
+    pub fn new(env: &'a mut Environment, plans: &[NodePlan]) -> Self {
         network(Network::reset);
-        stage.arena.reset();
-        stage.tap.take();
-        stage.queues.take();
-        stage.history = History::of_this_thread();
-        stage.history.take();
-        stage.history.borrow_mut().traced = stage.traced;
-        stage.history.borrow_mut().posts = vec![(0, 0); plans.len()];
-        let stage = &*stage;
+        env.arena.reset();
+        env.tap.take();
+        env.queues.take();
+        env.history = History::of_this_thread();
+        env.history.take();
+        env.history.borrow_mut().traced = env.traced;
+        env.history.borrow_mut().posts = vec![(0, 0); plans.len()];
+        let env = &*env;
         let (nodes, regions) = (plans.iter().enumerate())
             .map(|(index, plan)| {
-                stage.history.borrow_mut().note(format_args!("node {index} is {plan:?}"));
-                let mut node = Node::new(stage, index, plan);
+                env.history.borrow_mut().note(format_args!("node {index} is {plan:?}"));
+                let mut node = Node::new(env, index, plan);
                 let register =
-                    |&area| Region::register(&stage.history, &mut node, area, AreaPlan::BYTES);
+                    |&area| Region::register(&env.history, &mut node, area, AreaPlan::BYTES);
                 let regions = plan.areas.iter().map(register).collect();
-                let buffers = Region::of_buffers(&stage.history, &mut node, Rights::empty());
+                let buffers = Region::of_buffers(&env.history, &mut node, Rights::empty());
                 if let Some((region, (_, buffer_bytes))) = buffers.zip(plan.bounce) {
                     node.worker.set_bounce(region.id, buffer_bytes).expect("the plan is valid");
                     node.empty = node.worker.vacancy();
@@ -111,26 +114,26 @@ impl<'a> World<'a> {
             endpoints: Vec::new(),
             imports: Vec::new(),
             lane_failures: 0,
-            stage,
+            env,
         }
     }
 
     /// What has happened so far.
     pub fn history(&self) -> Ref<'a, History> {
-        self.stage.history.borrow()
+        self.env.history.borrow()
     }
 
     pub(crate) fn record(&self) -> std::cell::RefMut<'a, History> {
-        self.stage.history.borrow_mut()
+        self.env.history.borrow_mut()
     }
 
-    pub(crate) fn sightings(&self) -> Ref<'a, [Sighting]> {
-        Ref::map(self.stage.queues.borrow(), |queues| &queues.seen[..])
+    pub(crate) fn queue_events(&self) -> Ref<'a, [QueueEvent]> {
+        Ref::map(self.env.queues.borrow(), |queues| &queues.seen[..])
     }
 
     /// Shows `tap` all that is posted from now on.
     pub fn tap(&mut self, tap: impl FnMut(Posting<'_>) + 'static) {
-        self.stage.tap.replace(Some(Box::new(tap)));
+        self.env.tap.replace(Some(Box::new(tap)));
     }
 
     /// Declares that some node lies. A peer may then access all that is exposed, and nothing is
@@ -146,7 +149,7 @@ impl<'a> World<'a> {
     }
 }
 
-/// What applications and accidents do.
+/// The calls of applications, and the faults that can be injected.
 impl<'a> World<'a> {
     /// Begins a connection, and returns the caller's side.
     pub fn connect(&mut self, caller: usize, callee: usize) -> SideId {
@@ -186,7 +189,7 @@ impl<'a> World<'a> {
         Ok(side)
     }
 
-    /// The application's hold on `side`.
+    /// The calls that the application on `side` can make.
     pub fn on(&mut self, side: SideId) -> Caller<'_, 'a> {
         let [node, peer] = self.history().connection(side).map(|side| side.node);
         self.record().now_us = self.now_us;
@@ -197,19 +200,19 @@ impl<'a> World<'a> {
             imports: &mut self.imports[side.0],
             own: &self.regions[node],
             peers: &self.regions[peer],
-            history: &self.stage.history,
+            history: &self.env.history,
         }
     }
 
     /// Deregisters one of a node's regions. Peers keep its descriptor.
     pub fn deregister(&mut self, node: usize, region: usize) -> Result<(), Error> {
-        self.regions[node][region].deregister(self.stage, &mut self.nodes[node])
+        self.regions[node][region].deregister(self.env, &mut self.nodes[node])
     }
 
     /// Gives a node another region.
     pub fn register(&mut self, node: usize, plan: AreaPlan) {
         let region =
-            Region::register(&self.stage.history, &mut self.nodes[node], plan, AreaPlan::BYTES);
+            Region::register(&self.env.history, &mut self.nodes[node], plan, AreaPlan::BYTES);
         self.regions[node].push(region);
     }
 
@@ -225,18 +228,18 @@ impl<'a> World<'a> {
 
     /// Stops a node, which takes no turn until it is [resumed](Self::resume). Its peers' work must
     /// end without it.
-    pub fn stop(&mut self, node: usize, death: Death) {
+    pub fn stop(&mut self, node: usize, how: StopKind) {
         self.nodes[node].is_stopped = true;
-        let now = self.record().note(format_args!("node {node} stops: {death:?}"));
+        let now = self.record().note(format_args!("node {node} stops: {how:?}"));
         for side in self.record().sides.iter_mut().filter(|side| side.node == node) {
             side.stopped = Some((now, self.now_us));
         }
         for rail in 0..self.nodes[node].ports.len() {
             let port = self.nodes[node].ports[rail];
-            match death {
-                Death::Frozen => {}
-                Death::Crashed => self.set_rail_down(node, rail, true),
-                Death::CutOff => network(|network| network.set_port_stalled(port, true)),
+            match how {
+                StopKind::Frozen => {}
+                StopKind::Crashed => self.set_rail_down(node, rail, true),
+                StopKind::CutOff => network(|network| network.set_port_stalled(port, true)),
             }
         }
     }

@@ -2,12 +2,13 @@
 
 use tidewire_loopback::{Action, Mishap, Step};
 
-use super::{Mail, Node, World, network};
-use crate::check::Rule;
+use super::{ControlInput, Node, World, network};
 use crate::history::SideId;
+use crate::rule::Rule;
 
 /// The rounds after which a world that has not come to rest is taken to spin.
 const ROUNDS_MAX: usize = 50_000;
+const REST_US_MAX: u64 = 10_000_000;
 
 /// The moves of a scheduler. A worker is asked for chores only when the control seam says so.
 impl<'a> World<'a> {
@@ -26,25 +27,25 @@ impl<'a> World<'a> {
         self.nodes[node].take_events();
     }
 
-    /// Hands a side its oldest mail.
+    /// Hands a side the oldest input on its control channel.
     pub fn deliver(&mut self, side: SideId) {
         let (node, endpoint) = (self.history()[side].node, self.endpoints[side.0]);
         if self.nodes[node].is_stopped {
             return;
         }
-        let Some(mail) = self.channels.take(side) else { return };
+        let Some(input) = self.channels.take(side) else { return };
         let worker = &mut self.nodes[node].worker;
-        let result = match &mail {
-            Mail::Message(message) => worker.control_received(endpoint, message),
-            Mail::Silence => worker.control_lost(endpoint),
+        let result = match &input {
+            ControlInput::Message(message) => worker.control_received(endpoint, message),
+            ControlInput::Lost => worker.control_lost(endpoint),
         };
-        self.record().note(format_args!("side {} gets {mail:x?}: {result:?}", side.0));
+        self.record().note(format_args!("side {} gets {input:x?}: {result:?}", side.0));
         self.do_chores(node);
     }
 
     /// Moves one of a node's lane steps on.
-    pub fn run_errand(&mut self, node: usize, rank: usize, fails: bool) {
-        if !self.nodes[node].is_stopped && self.nodes[node].run_errand(rank, fails) {
+    pub fn advance_step(&mut self, node: usize, rank: usize, fails: bool) {
+        if !self.nodes[node].is_stopped && self.nodes[node].advance_step(rank, fails) {
             self.do_chores(node);
         }
     }
@@ -59,8 +60,8 @@ impl<'a> World<'a> {
     pub fn round(&mut self) -> bool {
         self.channels.waiting().into_iter().for_each(|side| self.deliver(side));
         for node in 0..self.nodes.len() {
-            for rank in (0..self.nodes[node].errands()).rev() {
-                self.run_errand(node, rank, false);
+            for rank in (0..self.nodes[node].pending_steps()).rev() {
+                self.advance_step(node, rank, false);
             }
             self.progress(node);
             self.nodes[node].take_completions();
@@ -71,7 +72,7 @@ impl<'a> World<'a> {
         }
         let is_heard = |side: SideId| !self.nodes[self.history()[side].node].is_stopped;
         self.channels.waiting().into_iter().any(is_heard)
-            || self.running().any(|node| !node.is_asleep || node.errands() > 0)
+            || self.running().any(|node| !node.is_asleep || node.pending_steps() > 0)
     }
 
     /// Runs until only the clock, or reading a notification, could make anything happen.
@@ -87,7 +88,7 @@ impl<'a> World<'a> {
         });
     }
 
-    /// Whether the network can take a step, or has news for a node that runs.
+    /// Whether the network can take a step, or has an event for a node that runs.
     fn has_traffic(&self) -> bool {
         network(|network| {
             let mut ports = self.running().flat_map(|node| &node.ports);
@@ -109,10 +110,16 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Moves the clock to the next deadline, and says whether there is one.
+    /// Moves the clock to the next deadline, and says whether there is one. A lane that never works is tried for
+    /// ever, so its longest rests count as none.
     pub fn jump_to_deadline(&mut self) -> bool {
         let deadlines = self.running().filter_map(|node| node.worker.deadline_us());
-        let Some(deadline_us) = deadlines.min() else { return false };
+        let timeout_us =
+            self.nodes.iter().map(|node| node.plan.config.timeout_us).max().unwrap_or(0);
+        let horizon_us = self.now_us.saturating_add(timeout_us.max(REST_US_MAX));
+        let Some(deadline_us) = deadlines.min().filter(|&at_us| at_us <= horizon_us) else {
+            return false;
+        };
         self.record().note(format_args!("the clock jumps to {deadline_us}"));
         self.now_us = self.now_us.max(deadline_us);
         true
@@ -134,7 +141,8 @@ impl<'a> World<'a> {
         self.nodes[node].do_chores(self.now_us, &mut self.channels);
     }
 
-    /// The network does not say whose lanes it breaks.
+    /// Counts every connection as harmed when the network has broken a lane, since it does not say
+    /// whose.
     fn note_lane_failures(&mut self) {
         let failures = network(|network| network.counters().happened(Mishap::LaneFailure));
         if std::mem::replace(&mut self.lane_failures, failures) != failures {

@@ -1,35 +1,26 @@
-//! One worker, with the embedder that does its chores and the application that takes its news.
+//! One worker, with the embedder that does its chores and the application that takes its results.
 
-use bumpalo::Bump;
+use std::collections::HashMap;
 use tidewire_core::control::{Chore, LaneOutcome, LaneStep, MESSAGE_BYTES_MAX};
-use tidewire_core::driver::LaneId;
-use tidewire_core::{
-    Arena, Completion, EndpointId, Error, Event, Object, RequestId, Storage, Vacancy,
-};
+use tidewire_core::driver::{LaneId, Reach};
+use tidewire_core::{Completion, EndpointId, Error, Event, Object, RequestId, Storage, Vacancy};
 use tidewire_loopback::{Port, PortId};
 
-use super::control::{Channels, Mail};
+use super::control::{Channels, ControlInput};
 use super::rail::{Rail, ThisThread, network};
 use super::statuses::Batches;
-use super::{BurstEvent, KeptFlow, Stage};
-use crate::check::Rule;
-use crate::history::{Kind, SideId, Tick, Window, WorkId};
+use super::tables::Tables;
+use super::{BurstEvent, Environment, KeptFlow};
+use crate::history::{Kind, SideId, Tick, TracedMemory, WorkId};
 use crate::plan::NodePlan;
+use crate::rule::Rule;
 
 /// A worker on the simulated network.
-pub type Worker<'a> = tidewire_core::Worker<'a, Rail<'a>, Window>;
-
-struct Tables<'a>(&'a Bump);
-
-impl<'a> Arena<'a> for Tables<'a> {
-    fn slice<T: 'a>(&mut self, length: usize, fill: fn() -> T) -> &'a mut [T] {
-        self.0.alloc_slice_fill_with(length, |_| fill())
-    }
-}
+pub type Worker<'a> = tidewire_core::Worker<'a, Rail<'a>, TracedMemory>;
 
 /// How far a lane's step has come.
 #[derive(Debug)]
-enum Errand {
+enum PendingStep {
     Asked { rail: u16, step: LaneStep },
     Done(LaneOutcome),
 }
@@ -53,25 +44,45 @@ pub struct Node<'a> {
     /// Since when one of its rails resets lanes, which harms new connections too.
     pub(crate) resetting_since: Option<Tick>,
     pub(crate) plan: NodePlan,
+    /// How often one of its endpoints has been rerouted.
+    pub(crate) reroutes: u64,
+    /// How often it has been told that a lane has failed.
+    pub lane_failures: u64,
     /// Every flow that its application has made, and what their bursts have met.
     pub(crate) flows: Vec<KeptFlow>,
     pub(crate) burst_events: Vec<BurstEvent>,
     pub(super) batches: Batches,
     pub(super) endpoints: Vec<(EndpointId, SideId)>,
     pub(super) requests: Vec<(RequestId, WorkId)>,
-    errands: Vec<(LaneId, Errand)>,
+    pending_steps: Vec<(LaneId, PendingStep)>,
+    /// The parts of each endpoint's latest notification that have arrived.
+    parts: HashMap<EndpointId, Vec<u8>>,
+    /// The operations that each endpoint had counted after the last turn.
+    operations: HashMap<EndpointId, u64>,
     index: usize,
-    stage: &'a Stage,
+    env: &'a Environment,
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn new(stage: &'a Stage, index: usize, plan: &NodePlan) -> Self {
-        let rails = stage.arena.alloc_slice_fill_iter(plan.rails.iter().map(|&profile| {
-            let port = Port::new(ThisThread, profile).expect("the profile is valid");
-            Rail { port, cause: None, node: index, cancels: plan.cancels, stage }
-        }));
+    pub(super) fn new(env: &'a Environment, index: usize, plan: &NodePlan) -> Self {
+        let rails =
+            env.arena.alloc_slice_fill_iter(plan.rails.iter().enumerate().map(|(at, &profile)| {
+                let port = Port::new(ThisThread, profile).expect("the profile is valid");
+                let is_up = plan.late_rails >> at & 1 == 0;
+                let cost = if is_up { 0 } else { Reach::DOWN };
+                let reach = Reach {
+                    place: if plan.planes.is_empty() { 0 } else { at as u8 },
+                    cost,
+                    ..Reach::default()
+                };
+                Rail { port, cause: None, node: index, cancels: plan.cancels, reach, is_up, env }
+            }));
         let ports = rails.iter().map(|rail| rail.port.id()).collect();
-        let storage = Storage::new(plan.all_limits(), rails.len(), &mut Tables(&stage.arena));
+        let storage = Storage::new(
+            plan.all_limits(),
+            rails.len(),
+            &mut Tables { arena: &env.arena, grow: plan.grows },
+        );
         let worker = Worker::new(plan.config, rails, storage.expect("the limits are valid"));
         let worker = worker.expect("the settings are valid");
         Self {
@@ -85,14 +96,18 @@ impl<'a> Node<'a> {
             is_stopped: false,
             resetting_since: None,
             plan: plan.clone(),
+            reroutes: 0,
+            lane_failures: 0,
             flows: Vec::new(),
             burst_events: Vec::new(),
             batches: Batches::default(),
             endpoints: Vec::new(),
             requests: Vec::new(),
-            errands: Vec::new(),
+            pending_steps: Vec::new(),
+            parts: HashMap::new(),
+            operations: HashMap::new(),
             index,
-            stage,
+            env,
         }
     }
 
@@ -101,13 +116,28 @@ impl<'a> Node<'a> {
         let posts = || network(|network| network.counters().posts());
         let is_undisturbed = self.is_asleep && network(|network| network.is_quiescent());
         let posts_before = posts();
-        let progress = self.worker.progress();
+        let progress = match self.plan.budget {
+            Some(budget) => self.worker.progress_within(budget),
+            None => self.worker.progress(),
+        };
         if is_undisturbed && !progress.idle || progress.idle && posts() != posts_before {
             self.complain(Rule::Idle, "said that it was idle, but had work to do");
         }
         self.is_asleep = progress.idle;
+        self.check_counters();
         self.watch();
         progress.chores
+    }
+
+    /// An endpoint's counters never fall, whatever becomes of its lanes.
+    fn check_counters(&mut self) {
+        for &(endpoint, _) in &self.endpoints {
+            let Ok(counters) = self.worker.endpoint_counters(endpoint) else { continue };
+            let operations = counters.traffic.operations;
+            if self.operations.insert(endpoint, operations) > Some(operations) {
+                self.complain(Rule::Once, "counts fewer operations than it did before");
+            }
+        }
     }
 
     /// Follows a call that may have given the worker something to do, or ended a task.
@@ -117,42 +147,43 @@ impl<'a> Node<'a> {
     }
 
     fn watch(&mut self) {
-        self.batches.watch(&mut self.worker, &mut self.stage.history.borrow_mut());
+        self.batches.watch(&mut self.worker, &mut self.env.history.borrow_mut());
     }
 
     /// Tells the worker the time.
     pub(super) fn set_time(&mut self) {
-        self.batches.expire(&mut self.stage.history.borrow_mut());
-        let now_us = self.stage.history.borrow().now_us;
+        self.batches.expire(&mut self.env.history.borrow_mut());
+        let now_us = self.env.history.borrow().now_us;
         self.worker.set_time(now_us);
         self.wake();
     }
 
     /// Frees every batch that has ended.
     pub fn free_batches(&mut self) {
-        self.batches.free(&mut self.worker, &mut self.stage.history.borrow_mut());
+        self.batches.free(&mut self.worker, &mut self.env.history.borrow_mut());
     }
 
-    /// Takes every chore. Lane steps wait for [`run_errand`](Self::run_errand).
+    /// Takes every chore. Lane steps wait for [`advance_step`](Self::advance_step).
     pub(super) fn do_chores(&mut self, now_us: u64, channels: &mut Channels) {
-        self.batches.expire(&mut self.stage.history.borrow_mut());
+        self.batches.expire(&mut self.env.history.borrow_mut());
         let mut buffer = [0; MESSAGE_BYTES_MAX];
         while let Some(chore) = self.worker.chore(now_us, &mut buffer) {
             self.watch();
             self.trace(format_args!("asks for {chore:x?}"));
             match chore {
                 Chore::Lane { rail, lane, step } => {
-                    self.errands.push((lane, Errand::Asked { rail, step }));
+                    self.pending_steps.push((lane, PendingStep::Asked { rail, step }));
                 }
                 Chore::Send { endpoint, message } => {
-                    channels.send(self.side(endpoint).peer(), Mail::Message(message.to_vec()));
+                    channels
+                        .send(self.side(endpoint).peer(), ControlInput::Message(message.to_vec()));
                 }
                 Chore::HangUp { endpoint, reason } => {
                     let side = self.side(endpoint);
-                    channels.send(side.peer(), Mail::Silence);
+                    channels.send(side.peer(), ControlInput::Lost);
                     self.take_completions();
                     let now = self.trace(format_args!("has ended side {}: {reason:?}", side.0));
-                    self.stage.history.borrow_mut().sides[side.0].ended = Some((now, reason));
+                    self.env.history.borrow_mut().sides[side.0].ended = Some((now, reason));
                 }
             }
         }
@@ -160,18 +191,25 @@ impl<'a> Node<'a> {
         self.take_events();
     }
 
+    pub(crate) fn raise_rails(&mut self) {
+        self.trace(format_args!("has all rails up"));
+        self.worker.rails().iter_mut().for_each(|rail| rail.is_up = true);
+        self.worker.review_rails();
+        self.wake();
+    }
+
     /// How many lane steps are under way.
-    pub fn errands(&self) -> usize {
-        self.errands.len()
+    pub fn pending_steps(&self) -> usize {
+        self.pending_steps.len()
     }
 
     /// Takes a lane's step, or makes it fail, or reports it. Returns whether it was reported.
-    pub(super) fn run_errand(&mut self, rank: usize, fails: bool) -> bool {
-        let (lane, errand) = self.errands.remove(rank);
-        self.trace(format_args!("runs for lane {}: {errand:x?}", lane.0));
-        let (rail, step) = match errand {
-            Errand::Asked { rail, step } => (usize::from(rail), step),
-            Errand::Done(outcome) => {
+    pub(super) fn advance_step(&mut self, rank: usize, fails: bool) -> bool {
+        let (lane, pending) = self.pending_steps.remove(rank);
+        self.trace(format_args!("runs for lane {}: {pending:x?}", lane.0));
+        let (rail, mut step) = match pending {
+            PendingStep::Asked { rail, step } => (usize::from(rail), step),
+            PendingStep::Done(outcome) => {
                 self.worker.lane_done(lane, outcome).expect("the step was asked for");
                 return true;
             }
@@ -182,22 +220,39 @@ impl<'a> Node<'a> {
             self.lanes.sort_by_key(|(_, lane)| lane.0);
         }
         if step == LaneStep::Close {
-            self.stage.queues.borrow_mut().note_closed(self.index, lane);
+            self.env.queues.borrow_mut().note_closed(self.index, lane);
+        }
+        // The last byte of an address is its plane, if the node has planes.
+        let plane = self.plan.planes.get(rail).copied();
+        let is_astray = matches!((&mut step, plane), (LaneStep::Connect(peer), Some(_)) if peer.last() != plane.as_ref());
+        if let (LaneStep::Connect(peer), Some(_)) = (&mut step, plane) {
+            peer.pop();
         }
         let port = &mut self.worker.rails()[rail].port;
-        let outcome = (!fails || step == LaneStep::Close).then(|| step.take(port, lane).ok());
+        let mut outcome = (!fails || step == LaneStep::Close).then(|| step.take(port, lane).ok());
+        if let Some(Some(LaneOutcome::Opened(address))) = &mut outcome {
+            address.extend(plane);
+        }
+        if is_astray {
+            network(|network| network.fail_lane(self.ports[rail], lane));
+            // Work meets such a lane only once an endpoint is connected.
+            let history = &mut self.env.history.borrow_mut();
+            if history.sides.iter().any(|side| side.connected.is_some()) {
+                history.harm(Some(self.index), format_args!("lane {} joins two planes", lane.0));
+            }
+        }
         let outcome = outcome.flatten().unwrap_or_else(|| {
-            let history = &mut self.stage.history.borrow_mut();
+            let history = &mut self.env.history.borrow_mut();
             history.harm(Some(self.index), format_args!("the step fails"));
             LaneOutcome::Failed
         });
-        self.errands.insert(rank, (lane, Errand::Done(outcome)));
+        self.pending_steps.insert(rank, (lane, PendingStep::Done(outcome)));
         false
     }
 
     /// Takes every completion, and every batch that has ended.
     pub fn take_completions(&mut self) {
-        self.batches.take_ended(&mut self.worker, &mut self.stage.history.borrow_mut());
+        self.batches.take_ended(&mut self.worker, &mut self.env.history.borrow_mut());
         while let Some(completion) = self.worker.completion() {
             self.note_completion(completion);
         }
@@ -220,20 +275,26 @@ impl<'a> Node<'a> {
         if self.worker.completion_of(request) != Err(Error::Stale(Object::Request)) {
             self.complain(Rule::Once, "still knows a request whose completion was taken");
         }
-        let history = &mut *self.stage.history.borrow_mut();
+        let history = &mut *self.env.history.borrow_mut();
         history.end(self.requests.remove(rank).1, result);
         // A flush of the worker may have been waiting for the slot that this call has freed.
         self.is_asleep &=
             self.requests.iter().all(|(_, work)| history[*work].kind != Kind::FlushAll);
     }
 
-    /// Reads one notification, and says whether there was one.
+    /// Reads one notification or a part of one, and says whether there was one.
     pub fn read_notification(&mut self) -> bool {
-        let Some(notification) = self.worker.notification() else { return false };
-        let (from, bytes) = (notification.endpoint, notification.bytes.to_vec());
+        let Some(part) = self.worker.notification_part(&mut |_, _, _| true) else { return false };
         self.is_asleep = false;
+        let (from, joined) = (part.endpoint, self.parts.entry(part.endpoint).or_default());
+        joined.resize(part.offset, 0);
+        joined.extend(part.bytes);
+        if joined.len() < part.total_bytes {
+            return true;
+        }
+        let bytes = std::mem::take(joined);
         let sender = self.side(from).peer();
-        let history = &mut *self.stage.history.borrow_mut();
+        let history = &mut *self.env.history.borrow_mut();
         let sent = history.works.iter().position(|work| {
             work.kind == Kind::Notify && work.side == Some(sender) && work.bytes == bytes
         });
@@ -255,13 +316,16 @@ impl<'a> Node<'a> {
             let now = self.trace(format_args!("reports {event:?}"));
             if let Event::Connected { endpoint, .. } = event {
                 let lanes = self.worker.endpoint_info(endpoint).map_or(0, |info| info.lanes);
-                let side = &mut self.stage.history.borrow_mut().sides[self.side(endpoint).0];
+                let side = &mut self.env.history.borrow_mut().sides[self.side(endpoint).0];
                 (side.connected, side.lanes) = (Some(now), lanes);
+            } else if let Event::LaneFailed { .. } = event {
+                self.lane_failures += 1;
+            } else if let Event::Rerouted { .. } = event {
+                self.reroutes += 1;
             } else if let Event::Disconnected { endpoint, .. } = event {
-                self.stage.history.borrow_mut().sides[self.side(endpoint).0].disconnected =
-                    Some(now);
+                self.env.history.borrow_mut().sides[self.side(endpoint).0].disconnected = Some(now);
             } else if let Event::WorkLost { endpoint, failure } = event {
-                self.stage.history.borrow_mut().sides[self.side(endpoint).0].lost = Some(failure);
+                self.env.history.borrow_mut().sides[self.side(endpoint).0].lost = Some(failure);
             }
         }
     }
@@ -272,10 +336,10 @@ impl<'a> Node<'a> {
     }
 
     fn trace(&self, fact: std::fmt::Arguments<'_>) -> u64 {
-        self.stage.history.borrow_mut().note(format_args!("node {} {fact}", self.index))
+        self.env.history.borrow_mut().note(format_args!("node {} {fact}", self.index))
     }
 
     pub(crate) fn complain(&self, rule: Rule, what: &str) {
-        self.stage.history.borrow_mut().complain(rule, format!("node {} {what}", self.index));
+        self.env.history.borrow_mut().complain(rule, format!("node {} {what}", self.index));
     }
 }

@@ -6,16 +6,16 @@ use tidewire_core::driver::{LaneId, Posted};
 
 /// Something that a send queue has seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sighting {
+pub(crate) enum QueueEvent {
     InstantWork,
     InstantProbe,
-    /// A lane was closed with unfinished work,
+    /// A lane was closed with unfinished work.
     LostWork,
-    /// some of which had not been rung.
+    /// A lane was closed with work whose doorbell had not been rung.
     LostUnrungWork,
 }
 
-impl Sighting {
+impl QueueEvent {
     pub const ALL: [Self; 4] =
         [Self::InstantWork, Self::InstantProbe, Self::LostWork, Self::LostUnrungWork];
 }
@@ -28,9 +28,9 @@ struct Load {
 
 #[derive(Default)]
 pub(crate) struct Queues {
-    /// That of each lane of each node.
+    /// The load of each lane, by node and lane number.
     loads: HashMap<(usize, u16), Load>,
-    pub seen: Vec<Sighting>,
+    pub seen: Vec<QueueEvent>,
 }
 
 impl Queues {
@@ -48,8 +48,8 @@ impl Queues {
                 let load = self.load(node, lane);
                 (load.unfinished, load.is_unrung) = (load.unfinished + 1, true);
             }
-            Posted::Finished(_) if is_probe => self.seen.push(Sighting::InstantProbe),
-            Posted::Finished(_) => self.seen.push(Sighting::InstantWork),
+            Posted::Finished(_) if is_probe => self.seen.push(QueueEvent::InstantProbe),
+            Posted::Finished(_) => self.seen.push(QueueEvent::InstantWork),
         }
     }
 
@@ -64,7 +64,7 @@ impl Queues {
 
     pub(super) fn note_closed(&mut self, node: usize, lane: LaneId) {
         let load = self.loads.remove(&(node, lane.0)).unwrap_or_default();
-        self.seen.extend((load.unfinished > 0).then_some(Sighting::LostWork));
-        self.seen.extend(load.is_unrung.then_some(Sighting::LostUnrungWork));
+        self.seen.extend((load.unfinished > 0).then_some(QueueEvent::LostWork));
+        self.seen.extend(load.is_unrung.then_some(QueueEvent::LostUnrungWork));
     }
 }

@@ -3,25 +3,26 @@
 use std::cell::RefCell;
 
 use tidewire_core::driver::{
-    Abilities, Cause, Destination, Driver, Event, LaneId, Message, Mode, Posted, Queue, Received,
-    Refusal, Target, Work,
+    Abilities, Cause, Destination, Driver, Event, LaneId, Message, Mode, Posted, Queue, Reach,
+    Received, Refusal, Target, Work,
 };
 use tidewire_core::memory::Rights;
 use tidewire_loopback::{Port, Share};
 
-use super::Stage;
-use crate::check::Rule;
-use crate::history::{AreaId, End, Window};
+use super::Environment;
+use crate::history::{AreaId, End, TracedMemory};
+use crate::rule::Rule;
 
 /// The network on which a [`World`](super::World) runs.
-pub type Network = tidewire_loopback::Network<Window, 260, 192>;
+pub type Network = tidewire_loopback::Network<TracedMemory, 260, 192>;
 
 thread_local! {
-    /// It is too large to be made anew for each run.
+    /// The network is kept, since it is too large to be made anew for each run.
     static NETWORK: RefCell<Box<Network>> = RefCell::new(new_network());
 }
 
-/// It passes through a stack on its way to the heap, and no ordinary stack holds it.
+/// Makes a network on a thread of its own. It passes through the stack on its way to the heap, and
+/// no ordinary stack holds it.
 fn new_network() -> Box<Network> {
     let builder = std::thread::Builder::new().stack_size(8 * size_of::<Network>());
     let thread = builder.spawn(|| Box::new(Network::new())).expect("a thread can be started");
@@ -65,21 +66,23 @@ pub struct Rail<'a> {
     pub cause: Option<Cause>,
     pub(super) node: usize,
     pub(super) cancels: bool,
-    pub(super) stage: &'a Stage,
+    pub(super) reach: Reach,
+    pub(super) is_up: bool,
+    pub(super) env: &'a Environment,
 }
 
 impl Rail<'_> {
     fn trace(&self, fact: std::fmt::Arguments<'_>) {
-        self.stage.history.borrow_mut().note(format_args!("  node {} {fact}", self.node));
+        self.env.history.borrow_mut().note(format_args!("  node {} {fact}", self.node));
     }
 
-    fn describe(&self, work: &Work<'_, Window>) -> String {
-        if self.stage.history.borrow().traced { format!("{work:x?}") } else { String::new() }
+    fn describe(&self, work: &Work<'_, TracedMemory>) -> String {
+        if self.env.history.borrow().traced { format!("{work:x?}") } else { String::new() }
     }
 
-    /// Puts a post down to the work whose remote range it names, if any.
+    /// Attributes a post to the work whose remote range it names, if any.
     fn note_post(&self, reach: Option<(Target, usize, Rights)>) {
-        let history = &mut *self.stage.history.borrow_mut();
+        let history = &mut *self.env.history.borrow_mut();
         let now = history.note(format_args!("  the lane takes it"));
         history.posts[self.node] = (now, history.now_us);
         let Some((target, length, right)) = reach else { return };
@@ -93,7 +96,7 @@ impl Rail<'_> {
 }
 
 /// The remote range of a transfer that names both of its ends.
-fn reach(work: &Work<'_, Window>) -> Option<(Target, usize, Rights)> {
+fn reach(work: &Work<'_, TracedMemory>) -> Option<(Target, usize, Rights)> {
     match *work {
         Work::Write { from, to } => Some((to, from.length as usize, Rights::WRITE)),
         Work::Read { from, to } => Some((from, to.length as usize, Rights::READ)),
@@ -107,11 +110,11 @@ pub struct SendQueue<'r, 'a> {
     lane: LaneId,
 }
 
-impl Queue<Window> for SendQueue<'_, '_> {
-    fn post(&mut self, work: Work<'_, Window>, mode: Mode) -> Result<Posted, Refusal> {
+impl Queue<TracedMemory> for SendQueue<'_, '_> {
+    fn post(&mut self, work: Work<'_, TracedMemory>, mode: Mode) -> Result<Posted, Refusal> {
         let (rail, lane, mut changed) = (&mut *self.rail, self.lane, Vec::new());
-        let (node, stage) = (rail.node, rail.stage);
-        let work = match (stage.tap.borrow_mut().as_mut(), work) {
+        let (node, env) = (rail.node, rail.env);
+        let work = match (env.tap.borrow_mut().as_mut(), work) {
             (Some(tap), Work::Send { header, payload }) => {
                 changed.extend(header);
                 tap(Posting { node, lane, header: Some(&mut changed) });
@@ -129,24 +132,24 @@ impl Queue<Window> for SendQueue<'_, '_> {
         let fenced = if mode.contains(Mode::FENCED) { "fenced " } else { "" };
         rail.trace(format_args!("posts on lane {}: {fenced}{text}: {result:?}", lane.0));
         result.inspect(|&posted| {
-            if posted != Posted::Pending && !stage.queues.borrow_mut().is_idle(node, lane) {
+            if posted != Posted::Pending && !env.queues.borrow_mut().is_idle(node, lane) {
                 let what = format!("node {node} has work finish at once on a busy lane");
-                stage.history.borrow_mut().complain(Rule::Order, what);
+                env.history.borrow_mut().complain(Rule::Order, what);
             }
-            stage.queues.borrow_mut().note_post(node, lane, posted, is_probe);
+            env.queues.borrow_mut().note_post(node, lane, posted, is_probe);
             rail.note_post(reach);
         })
     }
 
     fn ring(&mut self) {
-        self.rail.stage.queues.borrow_mut().note_ring(self.rail.node, self.lane);
+        self.rail.env.queues.borrow_mut().note_ring(self.rail.node, self.lane);
         if let Some(mut queue) = self.rail.port.queue(self.lane) {
             queue.ring();
         }
     }
 }
 
-impl<'a> Driver<Window> for Rail<'a> {
+impl<'a> Driver<TracedMemory> for Rail<'a> {
     type Queue<'r>
         = SendQueue<'r, 'a>
     where
@@ -154,6 +157,14 @@ impl<'a> Driver<Window> for Rail<'a> {
 
     fn abilities(&self) -> Abilities {
         self.port.abilities()
+    }
+
+    fn reach(&self) -> Reach {
+        self.reach
+    }
+
+    fn is_up(&self) -> bool {
+        self.is_up
     }
 
     fn queue(&mut self, lane: LaneId) -> Option<SendQueue<'_, 'a>> {
@@ -169,7 +180,7 @@ impl<'a> Driver<Window> for Rail<'a> {
         if let Event::Finished { lane, count, .. } | Event::Failed { lane, finished: count, .. } =
             event
         {
-            self.stage.queues.borrow_mut().note_finished(self.node, lane, count);
+            self.env.queues.borrow_mut().note_finished(self.node, lane, count);
         }
         Some(event)
     }
@@ -178,12 +189,16 @@ impl<'a> Driver<Window> for Rail<'a> {
         self.port.message(lane)
     }
 
-    fn receive(&mut self, lane: LaneId, destination: Destination<'_, Window>) -> Received {
+    fn receive(&mut self, lane: LaneId, destination: Destination<'_, TracedMemory>) -> Received {
         self.port.receive(lane, destination)
     }
 
     fn arm(&mut self) -> bool {
         self.port.arm()
+    }
+
+    fn release_payloads(&mut self, lane: LaneId, memory: &TracedMemory) -> bool {
+        self.port.release_payloads(lane, memory)
     }
 
     fn allows_cancelling(&self) -> bool {

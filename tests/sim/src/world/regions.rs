@@ -6,8 +6,8 @@ use tidewire_core::memory::{Keys, Rights};
 use tidewire_core::{Error, RegionId, RegionInfo, Traits, descriptor_bytes};
 
 use super::rail::network;
-use super::{Node, Stage};
-use crate::history::{Actor, Area, AreaId, Claim, History, Window};
+use super::{Environment, Node};
+use crate::history::{Actor, Area, AreaId, Claim, History, TracedMemory};
 use crate::plan::AreaPlan;
 
 /// A region that is, or once was, registered.
@@ -39,7 +39,8 @@ impl Region {
         Some(region)
     }
 
-    /// Every rail gets every right, so that it is a checker that sees an atomic in the wrong domain.
+    /// Registers a region. Every rail gets all of its rights, so that an atomic in the wrong domain
+    /// reaches memory, where a checker sees it.
     pub(super) fn register(
         history: &RefCell<History>,
         node: &mut Node<'_>,
@@ -51,13 +52,13 @@ impl Region {
         areas.push(Area::new(plan, length));
         let AreaPlan { keyed, rights, traits, atomics, far_rails } = plan;
         let address = area.address();
-        let window = |actor| Window { area, actor };
+        let memory_of = |actor| TracedMemory { area, actor };
         let relaxed = traits.contains(Traits::RELAXED);
         let ports = (0..).zip(&node.ports).filter(|_| keyed);
         let keys = ports.map(|(rail, &port)| {
-            let window = window(Actor::Rail(rail));
+            let memory = memory_of(Actor::Rail(rail));
             network(|network| {
-                let keys = network.register(port, window, address, length, rights, relaxed);
+                let keys = network.register(port, memory, address, length, rights, relaxed);
                 keys.inspect(|&keys| {
                     if traits.contains(Traits::DEVICE) {
                         network.set_device(port, keys, area.0 as u32);
@@ -67,7 +68,7 @@ impl Region {
         });
         let keys: Vec<_> = keys.collect::<Result<_, _>>().expect("the network has room");
         let info = RegionInfo { address, length, rights, traits, atomics };
-        let id = node.worker.register(window(Actor::Cpu), info, &keys, Self::SECRET);
+        let id = node.worker.register(memory_of(Actor::Cpu), info, &keys, Self::SECRET);
         let id = id.expect("the plan has room");
         let far: Vec<_> = (0..u8::BITS as u16).filter(|rail| far_rails >> rail & 1 != 0).collect();
         node.worker.set_far_rails(id, &far).expect("the node has these rails");
@@ -76,14 +77,14 @@ impl Region {
         Self { area, id, descriptor, keys }
     }
 
-    pub(super) fn deregister(&self, stage: &Stage, node: &mut Node<'_>) -> Result<(), Error> {
+    pub(super) fn deregister(&self, env: &Environment, node: &mut Node<'_>) -> Result<(), Error> {
         node.worker.deregister(self.id)?;
         // A rendezvous of a peer's that waits for a buffer can now be refused.
         node.is_asleep = false;
         for (&port, &keys) in node.ports.iter().zip(&self.keys) {
             network(|network| network.deregister(port, keys));
         }
-        let history = &mut *stage.history.borrow_mut();
+        let history = &mut *env.history.borrow_mut();
         let now = history.note(format_args!("area {} is deregistered", self.area.0));
         history.areas[self.area.0].revoked = Some(now);
         Ok(())

@@ -3,8 +3,8 @@
 use tidewire_core::{BatchId, Error, Failure, Object, Status, Traits};
 
 use super::node::Worker;
-use crate::check::Rule;
 use crate::history::{Area, History, Kind, WorkId};
+use crate::rule::Rule;
 
 struct Batch {
     id: BatchId,

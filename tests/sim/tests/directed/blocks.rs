@@ -1,7 +1,7 @@
 //! Block lists.
 
 use tidewire_core::{Error, Failure};
-use tidewire_sim::{AreaPlan, BatchOrder, BlockOrder, Kind, Layout, NodePlan, Stage};
+use tidewire_sim::{AreaPlan, BatchSpec, BlockListSpec, Environment, Kind, Layout, NodePlan};
 
 use crate::scene::*;
 
@@ -14,9 +14,16 @@ fn strided(stride_bytes: u64) -> Layout {
 }
 
 /// Six blocks of 16 bytes in each of two pairs of regions.
-fn list(kind: Kind, layouts: [Layout; 2]) -> BatchOrder {
+fn list(kind: Kind, layouts: [Layout; 2]) -> BatchSpec {
     let pairs = vec![(0, 1), (1, 0)];
-    BatchOrder::of([BlockOrder { kind, pairs, block_bytes: 16, count: 6, layouts, ids_region: 2 }])
+    BatchSpec::of([BlockListSpec {
+        kind,
+        pairs,
+        block_bytes: 16,
+        count: 6,
+        layouts,
+        ids_region: 2,
+    }])
 }
 
 fn nodes(change: fn(&mut NodePlan)) -> [NodePlan; 2] {
@@ -38,10 +45,10 @@ fn blocks_share_a_slice_only_where_they_follow_each_other_in_both_memories() -> 
         ([listed(&[4, 5, 6, 0, 1, 2]), listed(&[0, 1, 7, 8, 9, 10])], true, 3),
     ] {
         for kind in [Kind::Put, Kind::Get] {
-            let stage = &mut Stage::default();
-            let (mut world, side) = connected(stage, &nodes(plain));
-            let order = BatchOrder { merges, ..list(kind, layouts.clone()) };
-            let batch = world.on(side).submit_batch(&order)?;
+            let env = &mut Environment::default();
+            let (mut world, side) = connected(env, &nodes(plain));
+            let spec = BatchSpec { merges, ..list(kind, layouts.clone()) };
+            let batch = world.on(side).submit_batch(&spec)?;
             assert_done(&mut world, &[batch]);
             assert_eq!((status(&world, batch).1, operations(&world, 0)), (192, 2 * slices));
         }
@@ -52,10 +59,10 @@ fn blocks_share_a_slice_only_where_they_follow_each_other_in_both_memories() -> 
 #[test]
 fn an_id_that_is_changed_to_one_past_the_range_fails_the_list_there() -> Result<(), Error> {
     for end in [0, 1] {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &nodes(narrow));
-        let order = list(Kind::Put, [listed(&SCATTERED), listed(&SCATTERED)]);
-        let batch = world.on(side).submit_batch(&order)?;
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &nodes(narrow));
+        let spec = list(Kind::Put, [listed(&SCATTERED), listed(&SCATTERED)]);
+        let batch = world.on(side).submit_batch(&spec)?;
         let task = tasks(&world, batch)[0];
         world.on(side).change_id(task, (end, 4), 10, false);
         assert_sound(&mut world);
@@ -66,10 +73,10 @@ fn an_id_that_is_changed_to_one_past_the_range_fails_the_list_there() -> Result<
 
 #[test]
 fn ids_are_read_as_the_list_goes() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &nodes(narrow));
-    let order = list(Kind::Get, [listed(&SCATTERED), listed(&SCATTERED)]);
-    let batch = world.on(side).submit_batch(&order)?;
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &nodes(narrow));
+    let spec = list(Kind::Get, [listed(&SCATTERED), listed(&SCATTERED)]);
+    let batch = world.on(side).submit_batch(&spec)?;
     let task = tasks(&world, batch)[0];
     // The last block gives way to the first, which then moves twice in each pair.
     for end in [0, 1] {
@@ -82,8 +89,8 @@ fn ids_are_read_as_the_list_goes() -> Result<(), Error> {
 
 #[test]
 fn a_list_holds_its_regions_until_it_has_been_cancelled_midway() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &nodes(narrow));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &nodes(narrow));
     let batch = world.on(side).submit_batch(&list(Kind::Put, [listed(&SCATTERED), strided(16)]))?;
     assert!((0..3).all(|region| matches!(world.deregister(0, region), Err(Error::Busy(_)))));
     world.on(side).cancel(batch)?;

@@ -2,7 +2,8 @@
 
 use tidewire_core::driver::Fabric;
 use tidewire_core::{Error, Failure, Reason, WorkerId};
-use tidewire_sim::{Mail, NodePlan, SideId, Stage, Verb, World, network};
+use tidewire_loopback::{Action, Pace};
+use tidewire_sim::{ControlInput, Environment, NodePlan, OperationKind, SideId, World, network};
 
 use crate::scene::*;
 
@@ -10,8 +11,8 @@ const TIMEOUT_US: u64 = 10_000_000;
 
 /// Why the two sides end, if `meddle` has its way just after the first node has called.
 fn refusal(nodes: &[NodePlan], meddle: impl Fn(&mut World<'_>, SideId)) -> [Option<Reason>; 2] {
-    let stage = &mut Stage::default();
-    let mut world = World::new(stage, nodes);
+    let env = &mut Environment::default();
+    let mut world = World::new(env, nodes);
     let side = world.connect(0, 1);
     meddle(&mut world, side);
     world.settle();
@@ -22,7 +23,7 @@ fn refusal(nodes: &[NodePlan], meddle: impl Fn(&mut World<'_>, SideId)) -> [Opti
 
 fn change_greeting(change: impl Fn(&mut Vec<u8>)) -> [Option<Reason>; 2] {
     refusal(&plans::<2>(plain), |world, side| {
-        let Mail::Message(greeting) = &mut world.channels.intercept(side.peer())[0] else {
+        let ControlInput::Message(greeting) = &mut world.channels.intercept(side.peer())[0] else {
             panic!("the caller greets first");
         };
         change(greeting);
@@ -31,8 +32,8 @@ fn change_greeting(change: impl Fn(&mut Vec<u8>)) -> [Option<Reason>; 2] {
 
 #[test]
 fn a_caller_that_expects_another_worker_gets_wrong_peer() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let mut world = World::new(stage, &plans::<2>(plain));
+    let env = &mut Environment::default();
+    let mut world = World::new(env, &plans::<2>(plain));
     let side = world.connect_to(0, 1, WorkerId(77))?;
     world.settle();
     assert_eq!(reasons(&world, side), [Some(Reason::WrongPeer); 2]);
@@ -59,8 +60,8 @@ fn rails_on_different_networks_have_no_common_fabric() {
 
 #[test]
 fn a_callee_whose_lanes_are_taken_has_no_room() {
-    let stage = &mut Stage::default();
-    let (mut world, _) = connected(stage, &plans::<3>(|plan| plan.limits.lanes = 1));
+    let env = &mut Environment::default();
+    let (mut world, _) = connected(env, &plans::<3>(|plan| plan.limits.lanes = 1));
     let side = world.connect(2, 1);
     world.settle();
     assert_eq!(reasons(&world, side), [Some(Reason::NoRoom); 2]);
@@ -100,11 +101,35 @@ fn assert_times_out(world: &mut World<'_>, side: SideId) {
 
 #[test]
 fn a_peer_that_does_not_retire_a_lane_times_out() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(plain));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(plain));
     world.fail_lane(0, 0);
-    let get = world.on(side).submit(Verb::Get(8))?;
+    let get = world.on(side).submit(OperationKind::Get(8))?;
     assert_times_out(&mut world, side);
     assert_eq!(result(&world, get), Some(Err(Failure::Disconnected)));
+    Ok(())
+}
+
+#[test]
+fn a_callee_hears_of_a_caller_that_has_come_and_gone_before_its_own_probe_came_back()
+-> Result<(), Error> {
+    let env = &mut Environment::default();
+    let mut world = World::new(env, &plans::<2>(|plan| plan.rails[0].fabric = Fabric::ROCE));
+    set_pace(Pace::Manual);
+    let side = world.connect(0, 1);
+    while world.history()[side].connected.is_none() {
+        run(&mut world);
+        let port = world.nodes[0].ports[0];
+        let step =
+            steps().into_iter().find(|step| step.port == port && step.action != Action::Fail);
+        step.into_iter().for_each(|step| world.take(step));
+    }
+    assert!(world.history()[side.peer()].connected.is_none());
+    world.on(side).close()?;
+    run(&mut world);
+    set_pace(Pace::Automatic);
+    assert_sound(&mut world);
+    assert!(world.history()[side.peer()].connected.is_some());
+    assert_eq!(reasons(&world, side), [Some(Reason::Closed), Some(Reason::PeerClosed)]);
     Ok(())
 }

@@ -3,7 +3,8 @@
 use tidewire_core::{Error, Priority};
 use tidewire_loopback::{Action, Kind, Pace};
 use tidewire_sim::{
-    AreaPlan, BatchOrder, BurstCall, BurstEnd, NodePlan, Order, SideId, Stage, Verb, World, network,
+    AreaPlan, BatchSpec, BurstCall, BurstEnd, Environment, NodePlan, OperationKind, OperationSpec,
+    SideId, World, network,
 };
 
 use crate::scene::*;
@@ -22,12 +23,12 @@ fn assert_refilled_in_time(
     writes: u64,
     submit: impl FnOnce(&mut World<'_>, SideId) -> Result<(), Error>,
 ) {
-    let stage = &mut Stage::default();
+    let env = &mut Environment::default();
     let nodes = plans::<2>(|plan| {
         (plan.limits.requests, plan.limits.tasks, plan.limits.slices) = (128, 128, 128);
         change(plan);
     });
-    let (mut world, side) = connected(stage, &nodes);
+    let (mut world, side) = connected(env, &nodes);
     set_pace(Pace::Manual);
     submit(&mut world, side).expect("there is room");
     world.progress(0);
@@ -47,14 +48,14 @@ fn assert_refilled_in_time(
 #[test]
 fn a_run_of_silent_puts_keeps_the_send_queue_from_draining() {
     assert_refilled_in_time(plain, 64, |world, side| {
-        (0..64).try_for_each(|_| world.on(side).submit(silent(Verb::Put(8))).map(drop))
+        (0..64).try_for_each(|_| world.on(side).submit(silent(OperationKind::Put(8))).map(drop))
     });
 }
 
 #[test]
 fn a_burst_keeps_the_send_queue_from_draining() {
     assert_refilled_in_time(plain, 64, |world, side| {
-        let flow = world.on(side).flow(Verb::Put(0))?;
+        let flow = world.on(side).flow(OperationKind::Put(0))?;
         world.on(side).burst(&flow, &[SILENT_PUT; 64], BurstEnd::Drop).map(drop)
     });
 }
@@ -63,7 +64,7 @@ fn a_burst_keeps_the_send_queue_from_draining() {
 fn a_list_keeps_the_send_queue_from_draining() {
     let list = BurstCall::SubmitAll { lengths: &[8; 64], silent: true, faulty: None, stray: None };
     assert_refilled_in_time(plain, 64, |world, side| {
-        let flow = world.on(side).flow(Verb::Put(0))?;
+        let flow = world.on(side).flow(OperationKind::Put(0))?;
         world.on(side).burst(&flow, &[list], BurstEnd::Drop).map(drop)
     });
 }
@@ -72,7 +73,7 @@ fn a_list_keeps_the_send_queue_from_draining() {
 fn a_long_request_keeps_the_send_queue_from_draining() {
     let short_pieces = |plan: &mut NodePlan| plan.rails[0].transfer_bytes_max = 100;
     assert_refilled_in_time(short_pieces, 64, |world, side| {
-        world.on(side).submit(Verb::Put(6400)).map(drop)
+        world.on(side).submit(OperationKind::Put(6400)).map(drop)
     });
 }
 
@@ -82,14 +83,17 @@ fn a_long_request_through_bounce_buffers_keeps_the_send_queue_from_draining() {
         (plan.bounce, plan.areas) = (Some((64, 100)), vec![AreaPlan::KEYED, AreaPlan::UNKEYED]);
     };
     assert_refilled_in_time(staged, 64, |world, side| {
-        world.on(side).submit(Order { local: 1, ..Verb::Put(6400).into() }).map(drop)
+        world
+            .on(side)
+            .submit(OperationSpec { local: 1, ..OperationKind::Put(6400).into() })
+            .map(drop)
     });
 }
 
 #[test]
 fn a_batch_of_short_tasks_keeps_the_send_queue_from_draining() {
     assert_refilled_in_time(plain, 64, |world, side| {
-        world.on(side).submit_batch(&BatchOrder::of([Verb::Put(8); 64])).map(drop)
+        world.on(side).submit_batch(&BatchSpec::of([OperationKind::Put(8); 64])).map(drop)
     });
 }
 
@@ -101,8 +105,8 @@ fn long_slices_keep_a_send_queue_from_draining_that_their_quota_leaves_almost_em
         plan.config.rail_bytes_max = 5 * u64::from(SLICE_BYTES);
     };
     assert_refilled_in_time(three_slices, 6, |world, side| {
-        let tasks = BatchOrder::of([Verb::Put(6 * SLICE_BYTES as usize)]);
-        world.on(side).submit_batch(&BatchOrder { priority: Priority::High, ..tasks }).map(drop)
+        let tasks = BatchSpec::of([OperationKind::Put(6 * SLICE_BYTES as usize)]);
+        world.on(side).submit_batch(&BatchSpec { priority: Priority::High, ..tasks }).map(drop)
     });
 }
 
@@ -112,9 +116,9 @@ fn a_short_burst_has_one_doorbell_when_it_is_rung_or_dropped() -> Result<(), Err
         (&[SILENT_PUT; 3][..], BurstEnd::Drop),
         (&[SILENT_PUT, SILENT_PUT, SILENT_PUT, BurstCall::Ring], BurstEnd::Forget),
     ] {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.limits.lane_depth = 64));
-        let (flow, before) = (world.on(side).flow(Verb::Put(0))?, rings());
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &plans::<2>(|plan| plan.limits.lane_depth = 64));
+        let (flow, before) = (world.on(side).flow(OperationKind::Put(0))?, rings());
         world.on(side).burst(&flow, calls, end)?;
         assert_eq!((posted(Kind::WriteInline), rings() - before), (3, 1));
         assert_sound(&mut world);
@@ -128,9 +132,9 @@ fn a_forgotten_burst_starts_at_the_next_progress_or_flush() -> Result<(), Error>
     for (call, is_flushed) in
         [SILENT_PUT, signalled].into_iter().flat_map(|call| [(call, false), (call, true)])
     {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &plans::<2>(|plan| plan.limits.lane_depth = 64));
-        let (flow, before) = (world.on(side).flow(Verb::Put(0))?, rings());
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &plans::<2>(|plan| plan.limits.lane_depth = 64));
+        let (flow, before) = (world.on(side).flow(OperationKind::Put(0))?, rings());
         let puts = world.on(side).burst(&flow, &[call; 3], BurstEnd::Forget)?;
         assert_eq!((posted(Kind::WriteInline), rings()), (3, before));
         match is_flushed {

@@ -9,6 +9,7 @@ mod deaths;
 mod doorbells;
 mod failures;
 mod fences;
+mod firmware;
 mod hostile;
 mod isolation;
 mod methods;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tidewire_core::Error;
-use tidewire_sim::{AreaPlan, NodePlan, Stage, Verb};
+use tidewire_sim::{AreaPlan, Environment, NodePlan, OperationKind};
 
 use crate::scene::*;
 
@@ -13,10 +13,11 @@ const COMPLETION: u8 = 9;
 /// The software, staged and rendezvous pieces of a put and a get of 2,048 bytes each, and the lengths
 /// of their completion headers.
 fn pieces(nodes: &[NodePlan; 2]) -> ([u64; 3], BTreeSet<usize>) {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, nodes);
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, nodes);
     let heard = overhear(&mut world, 1);
-    let works = [Verb::Put(2048), Verb::Get(2048)].map(|verb| world.on(side).submit(verb).unwrap());
+    let works = [OperationKind::Put(2048), OperationKind::Get(2048)]
+        .map(|op| world.on(side).submit(op).unwrap());
     assert_done(&mut world, &works);
     let counters = world.nodes[0].worker.counters();
     let headers =
@@ -50,14 +51,14 @@ fn a_local_region_without_keys_is_staged_with_no_help_from_the_peer() {
 
 #[test]
 fn a_long_put_is_striped_over_all_of_64_lanes() -> Result<(), Error> {
-    let stage = &mut Stage::default();
+    let env = &mut Environment::default();
     let nodes = plans::<2>(|plan| {
         plan.rails = vec![plan.rails[0]; 4];
         (plan.config.lanes_per_rail, plan.config.slice_bytes_max, plan.limits.lanes) = (16, 32, 64);
     });
-    let (mut world, side) = connected(stage, &nodes);
+    let (mut world, side) = connected(env, &nodes);
     let heard = overhear(&mut world, 0);
-    let put = world.on(side).submit(Verb::Put(2 * 64 * 32))?;
+    let put = world.on(side).submit(OperationKind::Put(2 * 64 * 32))?;
     assert_done(&mut world, &[put]);
     assert_eq!(lanes(&heard), (0..64).chain(0..64).collect::<Vec<_>>());
     Ok(())
@@ -65,9 +66,9 @@ fn a_long_put_is_striped_over_all_of_64_lanes() -> Result<(), Error> {
 
 #[test]
 fn the_pieces_of_a_rendezvous_are_pipelined() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(bounced));
-    let put = world.on(side).submit(Verb::Put(2048))?;
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(bounced));
+    let put = world.on(side).submit(OperationKind::Put(2048))?;
     assert_eq!(world.nodes[0].worker.counters().rendezvous_pieces, 4);
     world.progress(1);
     assert_eq!(world.nodes[1].worker.vacancy().bounce_buffers, 6);

@@ -2,7 +2,10 @@
 
 use tidewire_core::{Error, Priority, Resource, Traits};
 use tidewire_loopback::{Kind, Pace, Profile};
-use tidewire_sim::{AreaPlan, BatchOrder, NodePlan, Order, SideId, Stage, Verb, World, network};
+use tidewire_sim::{
+    AreaPlan, BatchSpec, Environment, NodePlan, OperationKind, OperationSpec, SideId, World,
+    network,
+};
 
 use crate::scene::*;
 
@@ -16,8 +19,8 @@ fn near_and_far(plan: &mut NodePlan) {
     (plan.limits.lane_depth, plan.limits.slices, plan.config.slice_bytes_max) = (4, 64, 16);
 }
 
-fn put(region: usize, length: usize) -> Order {
-    Order { local: region, remote: region, ..Verb::Put(length).into() }
+fn put(region: usize, length: usize) -> OperationSpec {
+    OperationSpec { local: region, remote: region, ..OperationKind::Put(length).into() }
 }
 
 fn stall_rail(world: &World<'_>, rail: usize, stalled: bool) {
@@ -52,8 +55,8 @@ fn assert_passes(
 fn a_full_rail_holds_up_neither_operations_nor_batches_that_suit_another() -> Result<(), Error> {
     for are_batches in [[false, false], [false, true], [true, false], [true, true]] {
         for full in [0, 1] {
-            let stage = &mut Stage::default();
-            let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
+            let env = &mut Environment::default();
+            let (mut world, side) = connected(env, &plans::<2>(near_and_far));
             assert_passes(&mut world, side, (full, 1 - full), are_batches)?;
             assert_eq!([full, 1 - full].map(|rail| operations(&world, rail)), [256, 257]);
         }
@@ -64,8 +67,8 @@ fn a_full_rail_holds_up_neither_operations_nor_batches_that_suit_another() -> Re
 #[test]
 fn a_full_rail_does_not_hold_up_operations_that_suit_every_rail() -> Result<(), Error> {
     for full in [0, 1] {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &plans::<2>(near_and_far));
         assert_passes(&mut world, side, (full, EITHER), [false; 2])?;
     }
     Ok(())
@@ -73,19 +76,19 @@ fn a_full_rail_does_not_hold_up_operations_that_suit_every_rail() -> Result<(), 
 
 #[test]
 fn a_stalled_rail_leaves_slices_for_the_batches_of_another() -> Result<(), Error> {
-    let stage = &mut Stage::default();
+    let env = &mut Environment::default();
     let nodes = plans::<2>(|plan| {
         near_and_far(plan);
         (plan.limits.lane_depth, plan.limits.slices) = (16, 32);
     });
-    let (mut world, side) = connected(stage, &nodes);
+    let (mut world, side) = connected(env, &nodes);
     assert_passes(&mut world, side, (0, 1), [true; 2])
 }
 
 #[test]
 fn a_full_rail_holds_up_no_batch_of_another_after_a_lane_has_been_replaced() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(near_and_far));
     world.on(side).replace_lane(1)?;
     world.settle();
     assert_passes(&mut world, side, (0, 1), [true; 2])
@@ -101,8 +104,8 @@ fn take_turns(world: &mut World<'_>, turns: usize) {
 
 #[test]
 fn later_work_for_one_rail_does_not_keep_a_notification_from_its_lane() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(near_and_far));
     set_pace(Pace::Manual);
     world.on(side).submit(put(0, 8 * 16))?;
     let notification = world.on(side).notify(8)?;
@@ -117,8 +120,8 @@ fn later_work_for_one_rail_does_not_keep_a_notification_from_its_lane() -> Resul
 #[test]
 fn later_work_for_one_rail_does_not_starve_that_of_a_rail_that_is_down() -> Result<(), Error> {
     for is_batch in [false, true] {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &plans::<2>(near_and_far));
         world.set_rail_down(0, 1, true);
         run(&mut world);
         set_pace(Pace::Manual);
@@ -136,14 +139,14 @@ fn later_work_for_one_rail_does_not_starve_that_of_a_rail_that_is_down() -> Resu
 
 #[test]
 fn a_batch_of_low_priority_for_one_rail_does_not_starve_an_urgent_one() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(near_and_far));
     world.set_rail_down(0, 1, true);
     run(&mut world);
     set_pace(Pace::Manual);
     let [low, high] = [(Priority::Low, put(0, 4096)), (Priority::High, put(EITHER, 256))].map(
-        |(priority, order)| {
-            world.on(side).submit_batch(&BatchOrder { priority, ..BatchOrder::of([order]) })
+        |(priority, spec)| {
+            world.on(side).submit_batch(&BatchSpec { priority, ..BatchSpec::of([spec]) })
         },
     );
     let (low, high) = (low?, high?);
@@ -158,9 +161,9 @@ fn a_batch_of_low_priority_for_one_rail_does_not_starve_an_urgent_one() -> Resul
 #[test]
 fn a_short_put_goes_on_the_rail_that_suits_it_as_it_is_submitted() -> Result<(), Error> {
     for rail in [0, 1] {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &plans::<2>(near_and_far));
-        world.on(side).submit(Order { silent: true, ..put(rail, 8) })?;
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &plans::<2>(near_and_far));
+        world.on(side).submit(OperationSpec { silent: true, ..put(rail, 8) })?;
         assert_eq!([rail, 1 - rail].map(|rail| operations(&world, rail)), [1, 0]);
         assert_sound(&mut world);
     }
@@ -169,15 +172,15 @@ fn a_short_put_goes_on_the_rail_that_suits_it_as_it_is_submitted() -> Result<(),
 
 #[test]
 fn a_get_into_device_memory_is_probed_only_on_the_rail_that_suits_it() -> Result<(), Error> {
-    let stage = &mut Stage::default();
+    let env = &mut Environment::default();
     let nodes = plans::<2>(|plan| {
         near_and_far(plan);
         plan.areas[1].traits = Traits::DEVICE;
     });
-    let (mut world, side) = connected(stage, &nodes);
+    let (mut world, side) = connected(env, &nodes);
     stall_rail(&world, 0, true);
     let stuck = world.on(side).submit(put(0, 8))?;
-    let get = world.on(side).submit(Order { verb: Verb::Get(8), ..put(1, 0) })?;
+    let get = world.on(side).submit(OperationSpec { op: OperationKind::Get(8), ..put(1, 0) })?;
     run(&mut world);
     assert_eq!((result(&world, get), posted(Kind::Probe)), (Some(Ok(0)), 2));
     stall_rail(&world, 0, false);
@@ -187,18 +190,18 @@ fn a_get_into_device_memory_is_probed_only_on_the_rail_that_suits_it() -> Result
 
 #[test]
 fn a_long_put_that_is_refused_beside_a_full_rail_leaves_its_worker_idle() -> Result<(), Error> {
-    let stage = &mut Stage::default();
+    let env = &mut Environment::default();
     let nodes = plans::<2>(|plan| {
         near_and_far(plan);
         (plan.rails[0].transfer_bytes_max, plan.limits.requests) = (16, 8);
     });
-    let (mut world, side) = connected(stage, &nodes);
+    let (mut world, side) = connected(env, &nodes);
     stall_rail(&world, 1, true);
     let stuck = submit(&mut world, side, put(1, 4096), true)?;
     assert!((0..16).any(|_| world.on(side).flush().is_err()));
     run_alone(&mut world);
     assert!(world.nodes[0].is_asleep);
-    let refused = world.on(side).submit(Order { silent: true, ..put(0, 32) });
+    let refused = world.on(side).submit(OperationSpec { silent: true, ..put(0, 32) });
     assert_eq!(refused, Err(Error::Full(Resource::Requests)));
     assert!(world.nodes[0].worker.progress().idle);
     stall_rail(&world, 1, false);

@@ -3,7 +3,9 @@
 use tidewire_core::driver::Cause;
 use tidewire_core::{Error, Failure, Priority, Reason};
 use tidewire_loopback::{Pace, Profile};
-use tidewire_sim::{BatchOrder, NodePlan, SideId, Stage, Verb, WorkId, World, network};
+use tidewire_sim::{
+    BatchSpec, Environment, NodePlan, OperationKind, SideId, WorkId, World, network,
+};
 
 use crate::scene::*;
 
@@ -20,8 +22,9 @@ fn two_rails(plan: &mut NodePlan) {
 
 fn put(world: &mut World<'_>, side: SideId, length: usize) -> Result<WorkId, Error> {
     world.nodes[0].free_batches();
-    let order = BatchOrder { priority: Priority::High, ..BatchOrder::of([Verb::Put(length)]) };
-    world.on(side).submit_batch(&order)
+    let spec =
+        BatchSpec { priority: Priority::High, ..BatchSpec::of([OperationKind::Put(length)]) };
+    world.on(side).submit_batch(&spec)
 }
 
 fn posted_bytes(world: &World<'_>, rail: usize) -> u64 {
@@ -34,14 +37,14 @@ fn a_task_larger_than_the_quota_runs_within_it() -> Result<(), Error> {
     for (quota, priority, peak) in
         [(256, High, 128), (256, Normal, 64), (256, Low, 32), (0, High, 16)]
     {
-        let stage = &mut Stage::default();
+        let env = &mut Environment::default();
         let nodes = plans::<2>(|plan| {
             rationed(plan);
             plan.config.rail_bytes_max = quota;
         });
-        let (mut world, side) = connected(stage, &nodes);
-        let order = BatchOrder { priority, ..BatchOrder::of([Verb::Put(4096)]) };
-        let batch = world.on(side).submit_batch(&order)?;
+        let (mut world, side) = connected(env, &nodes);
+        let spec = BatchSpec { priority, ..BatchSpec::of([OperationKind::Put(4096)]) };
+        let batch = world.on(side).submit_batch(&spec)?;
         assert_done(&mut world, &[batch]);
         assert_eq!(world.nodes[0].worker.rail_counters(0)?.posted_bytes_peak, peak);
     }
@@ -50,8 +53,8 @@ fn a_task_larger_than_the_quota_runs_within_it() -> Result<(), Error> {
 
 #[test]
 fn the_slices_of_a_failed_rail_wait_for_the_quota_of_another() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(two_rails));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(two_rails));
     set_pace(Pace::Manual);
     let batch = put(&mut world, side, 4096)?;
     assert_eq!([0, 1].map(|rail| posted_bytes(&world, rail)), [128, 128]);
@@ -67,12 +70,12 @@ fn the_slices_of_a_failed_rail_wait_for_the_quota_of_another() -> Result<(), Err
 #[test]
 fn the_batches_of_a_stalled_endpoint_leave_quota_and_slices_for_another() -> Result<(), Error> {
     for slices in [2, 128] {
-        let stage = &mut Stage::default();
+        let env = &mut Environment::default();
         let nodes = plans::<3>(|plan| {
             rationed(plan);
             plan.limits.slices = slices;
         });
-        let (mut world, stalled) = connected(stage, &nodes);
+        let (mut world, stalled) = connected(env, &nodes);
         let other = world.connect(0, 2);
         world.settle();
         stall(&world, 1, 0, true);
@@ -90,8 +93,8 @@ fn the_batches_of_a_stalled_endpoint_leave_quota_and_slices_for_another() -> Res
 #[test]
 fn a_slow_rail_gets_fewer_slices_than_a_fast_one() -> Result<(), Error> {
     for slow in [0, 1] {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &plans::<2>(two_rails));
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &plans::<2>(two_rails));
         set_pace(Pace::Manual);
         let slow_port = world.nodes[0].ports[slow];
         // Each batch is far below the quota, so that only their speeds tell the rails apart.
@@ -118,8 +121,8 @@ fn a_slow_rail_gets_fewer_slices_than_a_fast_one() -> Result<(), Error> {
 fn a_rail_that_stays_down_delays_nothing_and_returns_to_use() -> Result<(), Error> {
     // Its lanes cannot be set up, or they can and carry nothing.
     for is_silent in [false, true] {
-        let stage = &mut Stage::default();
-        let (mut world, side) = connected(stage, &plans::<2>(two_rails));
+        let env = &mut Environment::default();
+        let (mut world, side) = connected(env, &plans::<2>(two_rails));
         let port = world.nodes[1].ports[1];
         let set_down = |world: &mut World<'_>, down| match is_silent {
             true => network(|network| network.set_port_stalled(port, down)),
@@ -146,8 +149,8 @@ fn a_rail_that_stays_down_delays_nothing_and_returns_to_use() -> Result<(), Erro
 
 #[test]
 fn a_task_whose_acknowledgement_is_lost_is_replayed_and_counted_once() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(two_rails));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(two_rails));
     set_pace(Pace::Manual);
     let batch = put(&mut world, side, 16)?;
     world.take(steps()[0]);
@@ -162,9 +165,9 @@ fn a_task_whose_acknowledgement_is_lost_is_replayed_and_counted_once() -> Result
 #[test]
 fn a_slice_under_which_lanes_keep_failing_is_tried_only_so_often() -> Result<(), Error> {
     for retries_max in [0, 3] {
-        let stage = &mut Stage::default();
+        let env = &mut Environment::default();
         let nodes = plans::<2>(|plan| plan.config.retries_max = retries_max);
-        let (mut world, side) = connected(stage, &nodes);
+        let (mut world, side) = connected(env, &nodes);
         set_pace(Pace::Manual);
         let batch = put(&mut world, side, 16)?;
         for _ in 0..100 {
@@ -188,12 +191,12 @@ fn a_slice_under_which_lanes_keep_failing_is_tried_only_so_often() -> Result<(),
 
 #[test]
 fn without_failover_the_first_fault_ends_the_endpoint() -> Result<(), Error> {
-    let stage = &mut Stage::default();
+    let env = &mut Environment::default();
     let nodes = plans::<2>(|plan| {
         two_rails(plan);
         plan.config.failover = false;
     });
-    let (mut world, side) = connected(stage, &nodes);
+    let (mut world, side) = connected(env, &nodes);
     stall(&world, 1, 0, true);
     let batch = put(&mut world, side, 16)?;
     world.fail_lane(0, 0);
@@ -208,8 +211,8 @@ fn without_failover_the_first_fault_ends_the_endpoint() -> Result<(), Error> {
 
 #[test]
 fn work_ends_within_the_timeout_when_no_lane_works_and_the_peer_answers() -> Result<(), Error> {
-    let stage = &mut Stage::default();
-    let (mut world, side) = connected(stage, &plans::<2>(two_rails));
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &plans::<2>(two_rails));
     (0..2).for_each(|rail| world.set_rail_down(0, rail, true));
     run(&mut world);
     let (start_us, batch) = (world.now_us, put(&mut world, side, 16)?);

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use tidewire_core::{Error, Failure, Reason};
 use tidewire_loopback::{Action, Kind, Pace, Step};
 use tidewire_sim::{
-    AreaPlan, BatchOrder, NodePlan, Order, SideId, Stage, Verb, WorkId, World, network,
+    AreaPlan, BatchSpec, Environment, NodePlan, OperationKind, OperationSpec, SideId, WorkId,
+    World, network,
 };
 
 /// Plain nodes, each changed in the same way.
@@ -36,8 +37,8 @@ pub fn bounced(plan: &mut NodePlan) {
 }
 
 /// A world in which the first node has connected to the second, and its side.
-pub fn connected<'a>(stage: &'a mut Stage, plans: &[NodePlan]) -> (World<'a>, SideId) {
-    let mut world = World::new(stage, plans);
+pub fn connected<'a>(env: &'a mut Environment, plans: &[NodePlan]) -> (World<'a>, SideId) {
+    let mut world = World::new(env, plans);
     let side = world.connect(0, 1);
     world.settle();
     assert!(world.history()[side].connected.is_some());
@@ -45,20 +46,20 @@ pub fn connected<'a>(stage: &'a mut Stage, plans: &[NodePlan]) -> (World<'a>, Si
 }
 
 /// An operation that gets no completion.
-pub fn silent(verb: Verb) -> Order {
-    Order { silent: true, ..verb.into() }
+pub fn silent(op: OperationKind) -> OperationSpec {
+    OperationSpec { silent: true, ..op.into() }
 }
 
 /// Submits an operation, or a batch that has it as its one task.
 pub fn submit(
     world: &mut World<'_>,
     side: SideId,
-    order: Order,
+    spec: OperationSpec,
     is_batch: bool,
 ) -> Result<WorkId, Error> {
     match is_batch {
-        true => world.on(side).submit_batch(&BatchOrder::of([order])),
-        false => world.on(side).submit(order),
+        true => world.on(side).submit_batch(&BatchSpec::of([spec])),
+        false => world.on(side).submit(spec),
     }
 }
 
@@ -81,7 +82,9 @@ pub fn run(world: &mut World<'_>) {
 pub fn run_alone(world: &mut World<'_>) {
     for _ in 0..10 {
         world.progress(0);
-        (0..world.nodes[0].errands()).rev().for_each(|rank| world.run_errand(0, rank, false));
+        (0..world.nodes[0].pending_steps())
+            .rev()
+            .for_each(|rank| world.advance_step(0, rank, false));
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Device {
     completed: [u32; 2],
     queue_pairs: [QueuePair; 2 * LANES],
     /// By key.
-    regions: heapless::Vec<Ram, 16>,
+    regions: heapless::Vec<Ram, 32>,
 }
 
 /// Bytes of a ring, from some place on.

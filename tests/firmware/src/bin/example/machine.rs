@@ -114,3 +114,23 @@ pub fn stack_bytes_of(work: fn()) -> usize {
     defmt::assert!(deepest > bottom, "the stack has overflowed");
     here - deepest
 }
+
+/// Runs `work`, and raises `most` to the instructions that it has taken. Only riscv64 counts them here, and QEMU does
+/// so exactly with `-icount`.
+pub fn counted<T>(most: &mut u64, work: impl FnOnce() -> T) -> T {
+    let before = instructions();
+    let result = work();
+    *most = (instructions() - before).max(*most);
+    result
+}
+
+fn instructions() -> u64 {
+    #[allow(unused_mut, unused_assignments, reason = "only riscv64 sets it")]
+    let mut count = 0;
+    #[cfg(target_arch = "riscv64")]
+    // SAFETY: it reads a counter, which machine mode may.
+    unsafe {
+        core::arch::asm!("csrr {}, minstret", out(reg) count);
+    }
+    count
+}

@@ -1,5 +1,5 @@
-//! Two engines in statics, with no heap and no operating system. They run one script twice: over
-//! the loopback driver, and over the mlx5 rings. A check that fails ends the run with status 1.
+//! Two engines in statics, with no heap and no operating system. They run one script over the loopback driver and over
+//! the mlx5 rings, and then fill and break both kinds of rings. A check that fails ends the run with status 1.
 
 #![no_std]
 #![no_main]
@@ -10,11 +10,17 @@ mod machine;
 mod mlx5;
 mod pair;
 mod script;
+mod strain;
 
 use defmt::info;
+use mlx5::Board;
 use tidewire_core::driver::{Mode, Native, Ordered};
 use tidewire_core::memory::Rights;
 use tidewire_core::{Limits, Traits};
+use tidewire_firmware::{Mlx5, OneSidedMlx5};
+
+static BOARDS: [Board<Mlx5>; 2] = [const { Board::vacant() }; 2];
+static ONE_SIDED: Board<OneSidedMlx5> = Board::vacant();
 
 fn main() {
     info!("all flags: {} {} {} {}", Rights::all(), Traits::all(), Native::all(), Ordered::all());
@@ -23,9 +29,11 @@ fn main() {
     // These sizes have room for batches.
     defmt::assert_eq!(Limits::DEFAULT.check().is_ok(), cfg!(feature = "batches"));
 
-    let runs: [(_, fn()); 2] = [
+    let runs: [(_, fn()); 4] = [
         ("loopback", || script::run(&mut loopback::pair())),
-        ("mlx5", || script::run(&mut mlx5::pair())),
+        ("mlx5", || script::run(&mut BOARDS[0].pair())),
+        ("full rings", || strain::run(&mut BOARDS[1].pair())),
+        ("one-sided rings", || strain::run(&mut ONE_SIDED.pair())),
     ];
     for (driver, run) in runs {
         info!("over {=str}", driver);

@@ -1,5 +1,6 @@
 //! The embedder's duties, for two engines whose control channel is a function call.
 
+use crate::machine::counted;
 use defmt::{debug, unwrap};
 use tidewire_core::control::{Chore, LaneOutcome, LaneStep};
 use tidewire_core::driver::{Driver, LaneId};
@@ -46,8 +47,18 @@ pub trait Wire {
     fn advance(&mut self);
 }
 
+/// The most instructions that a call has taken.
+#[derive(Default)]
+pub struct Longest {
+    /// One of `progress_within`, with a budget of 1.
+    pub turn: u64,
+    /// One of `chore` or `control_received`.
+    pub chore: u64,
+}
+
 pub struct Pair<W: Wire> {
-    wire: W,
+    pub wire: W,
+    pub longest: Longest,
     engines: [Engine<W::Rail>; 2],
     pub endpoints: [EndpointId; 2],
     now_us: u64,
@@ -59,7 +70,7 @@ impl<W: Wire> Pair<W> {
     /// Gives the engines their bounce buffers, and begins to connect them.
     pub fn new(mut wire: W, engines: [Engine<W::Rail>; 2]) -> Self {
         let mut last_secret = 0;
-        for side in [ORIGIN, TARGET] {
+        for side in [ORIGIN, TARGET].into_iter().filter(|_| W::Rail::carries_messages()) {
             let (memory, worker) = (BOUNCE[side].ram(), &mut *engines[side].worker);
             let keys = wire.register(side, memory, Rights::empty());
             let info = RegionInfo { rights: Rights::empty(), ..info(memory, AtomicDomain::Cpu) };
@@ -71,7 +82,7 @@ impl<W: Wire> Pair<W> {
             unwrap!(engines[ORIGIN].worker.connect(Some(callee))),
             unwrap!(engines[TARGET].worker.accept()),
         ];
-        Self { wire, engines, endpoints, now_us: 0, last_secret }
+        Self { wire, longest: Longest::default(), engines, endpoints, now_us: 0, last_secret }
     }
 
     pub fn worker(&mut self, side: usize) -> &mut Worker<'static, W::Rail, Ram> {
@@ -141,8 +152,11 @@ impl<W: Wire> Pair<W> {
         let peer_endpoint = self.endpoints[1 - side];
         self.now_us += TURN_US;
         self.wire.advance();
-        engine.worker.progress();
-        while let Some(chore) = engine.worker.chore(self.now_us, engine.message) {
+        let Longest { turn, chore: longest_chore } = &mut self.longest;
+        counted(turn, || engine.worker.progress_within(1));
+        while let Some(chore) =
+            counted(longest_chore, || engine.worker.chore(self.now_us, engine.message))
+        {
             debug!("{}: {}", side, chore);
             match chore {
                 Chore::Lane { rail, lane, step } => {
@@ -152,7 +166,9 @@ impl<W: Wire> Pair<W> {
                 }
                 // The peer's endpoint is stale once that side has hung up.
                 Chore::Send { message, .. } => {
-                    _ = peer.worker.control_received(peer_endpoint, message)
+                    _ = counted(longest_chore, || {
+                        peer.worker.control_received(peer_endpoint, message)
+                    });
                 }
                 Chore::HangUp { .. } => _ = peer.worker.control_lost(peer_endpoint),
             }
