@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 
 static char *own, *theirs;
-static uint64_t ball;
+static uint64_t counter;
 static int streams[ENDPOINTS_MAX], wait_flag;
 static size_t call_bytes;
 
@@ -38,11 +38,11 @@ static void connect_streams(void) {
   fill(own, leads);
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t length = sizeof address;
-  int door = socket(AF_INET, SOCK_STREAM, 0);
-  REQUIRE(!bind(door, &address, length) && !listen(door, ENDPOINTS_MAX) && !getsockname(door, &address, &length));
+  int listener = socket(AF_INET, SOCK_STREAM, 0);
+  REQUIRE(!bind(listener, &address, length) && !listen(listener, ENDPOINTS_MAX) && !getsockname(listener, &address, &length));
   exchange(&address, length);
   for (size_t index = 0; index < endpoints; index++) {
-    int stream = streams[index] = leads ? socket(AF_INET, SOCK_STREAM, 0) : accept(door, NULL, NULL);
+    int stream = streams[index] = leads ? socket(AF_INET, SOCK_STREAM, 0) : accept(listener, NULL, NULL);
     REQUIRE(!leads || !connect(stream, &address, length));
     REQUIRE(!setsockopt(stream, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
   }
@@ -79,36 +79,36 @@ static void move_blocks(bool sends) {
     move_share(sends, streams[index], index * share, share);
 }
 
-static void throw(uint64_t value) {
+static void send_word(uint64_t value) {
   if (is_tcp) move(true, &value, sizeof value);
   else atomic_store_explicit((_Atomic uint64_t *)theirs, value, memory_order_release);
 }
 
-static uint64_t catch(uint64_t old) {
+static uint64_t await_word(uint64_t old) {
   uint64_t value = old;
   if (is_tcp) move(false, &value, sizeof value);
   else while ((value = atomic_load_explicit((_Atomic uint64_t *)own, memory_order_acquire)) == old) {}
   return value;
 }
 
-static void rally(void) {
+static void ping_pong(void) {
   for (size_t index = 0; index < count; index++) {
-    throw(++ball);
-    REQUIRE(catch(ball - 1) == ball);
+    send_word(++counter);
+    REQUIRE(await_word(counter - 1) == counter);
   }
 }
 
 static void stream_round(void) {
-  throw(++ball);
+  send_word(++counter);
   move_blocks(!is_get());
-  if (!is_get()) catch(0);
+  if (!is_get()) await_word(0);
 }
 
 // Each word goes by itself, and comes back.
 static void trip_round(void) {
   for (size_t index = 0; index < count; index++) {
-    throw(*(uint64_t *)(own + index * stride));
-    catch(0);
+    send_word(*(uint64_t *)(own + index * stride));
+    await_word(0);
   }
 }
 
@@ -122,16 +122,16 @@ static void copy_round(void) {
 }
 
 static void add_round(void) {
-  for (size_t index = 0; index < count; index++) REQUIRE(atomic_fetch_add((_Atomic uint64_t *)theirs, 1) == ball++);
+  for (size_t index = 0; index < count; index++) REQUIRE(atomic_fetch_add((_Atomic uint64_t *)theirs, 1) == counter++);
 }
 
 static void follow(void) {
   if (is("trip"))
-    for (uint64_t next, index = 0; (next = catch(0)) != LAST_BALL; index++) throw(*(uint64_t *)(own + index % count * stride) = next);
+    for (uint64_t next, index = 0; (next = await_word(0)) != LAST_WORD; index++) send_word(*(uint64_t *)(own + index % count * stride) = next);
   else if (is_tcp || is("latency"))
-    for (uint64_t next; (next = catch(ball)) != LAST_BALL; ball = next) {
+    for (uint64_t next; (next = await_word(counter)) != LAST_WORD; counter = next) {
       if (!is("latency")) move_blocks(is_get());
-      if (!is_get()) throw(next);
+      if (!is_get()) send_word(next);
     }
   await_input(-1);
 }
@@ -140,11 +140,11 @@ int main(int argc, char **argv) {
   read_arguments(argc, argv);
   is_tcp ? connect_streams() : share_memory();
   if (leads) {
-    measure(is("latency") ? rally : is("trip") ? trip_round : is_tcp ? stream_round : is("add") ? add_round : copy_round, own);
-    if (is_tcp || is("latency")) throw(LAST_BALL);
+    measure(is("latency") ? ping_pong : is("trip") ? trip_round : is_tcp ? stream_round : is("add") ? add_round : copy_round, own);
+    if (is_tcp || is("latency")) send_word(LAST_WORD);
   } else {
     follow();
   }
   exchange(&(char){0}, 1);
-  printf("digest %" PRIu64 "\n", is("latency") || (is("add") && leads) ? ball : digest(own));
+  printf("digest %" PRIu64 "\n", is("latency") || (is("add") && leads) ? counter : digest(own));
 }

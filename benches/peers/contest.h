@@ -15,7 +15,7 @@
 // A waiting side makes this many turns between looks at something slower.
 #define SPINS 1024
 #define ENDPOINTS_MAX 64
-#define LAST_BALL UINT64_MAX
+#define LAST_WORD UINT64_MAX
 
 static bool leads, is_tcp;
 static const char *work;

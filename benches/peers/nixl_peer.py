@@ -31,10 +31,10 @@ def main() -> None:
         os.getenv("CONTEST_UCX_ERRORS"),
     )
     agent.createBackend(backend, {"ucx_error_handling_mode": errors} if errors else {})
-    dice = np.random.default_rng(side == "lead")
+    rng = np.random.default_rng(side == "lead")
     memory = np.empty((count, stride), np.uint8)
-    memory[:] = dice.integers(0, 256, stride, np.uint8)
-    memory[:, :4].view(np.uint32)[:, 0] = dice.permutation(count)
+    memory[:] = rng.integers(0, 256, stride, np.uint8)
+    memory[:, :4].view(np.uint32)[:, 0] = rng.permutation(count)
     agent.registerMem(
         nixl.nixlRegDList(nixl.DRAM_SEG, [(memory.ctypes.data, memory.nbytes, 0, "")]), []
     )
@@ -50,7 +50,7 @@ def main() -> None:
     if side == "lead":
         agent.loadRemoteMD(metadata)
         here, there = prepared("", memory.ctypes.data), prepared("follow", theirs)
-        order = dice.permutation(count).astype(np.int32)
+        order = rng.permutation(count).astype(np.int32)
         operation = nixl.NIXL_READ if kind == "gather" else nixl.NIXL_WRITE
 
         def rounds_a_second(duration: float) -> float:

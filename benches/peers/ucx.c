@@ -12,7 +12,7 @@ static ucp_ep_h peers[ENDPOINTS_MAX];
 static ucp_rkey_h keys[ENDPOINTS_MAX];
 static int wake_descriptor = -1;
 static char *own;
-static uint64_t theirs, ball;
+static uint64_t theirs, counter;
 static ucp_request_param_t plain, registered;
 
 static void connect_peers(void) {
@@ -24,14 +24,14 @@ static void connect_peers(void) {
   ucp_worker_params_t mode = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE, .thread_mode = UCS_THREAD_MODE_SINGLE};
   REQUIRE(!ucp_worker_create(context, &mode, &worker));
   REQUIRE(!blocks || !ucp_worker_get_efd(worker, &wake_descriptor));
-  ucp_mem_map_params_t wish = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+  ucp_mem_map_params_t mapping = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
                                .length = span, .flags = UCP_MEM_MAP_ALLOCATE};
   if (is_set("CONTEST_MEMORY", "own")) {
-    wish.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_ADDRESS;
-    REQUIRE((wish.address = malloc(span)));
+    mapping.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_ADDRESS;
+    REQUIRE((mapping.address = malloc(span)));
   }
   ucp_mem_attr_t mapped = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
-  REQUIRE(!ucp_mem_map(context, &wish, &region) && !ucp_mem_query(region, &mapped));
+  REQUIRE(!ucp_mem_map(context, &mapping, &region) && !ucp_mem_query(region, &mapped));
   own = memset(mapped.address, 0, span);
   fill(own, leads);
   registered = (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH, .memh = region};
@@ -73,13 +73,13 @@ static inline void put(size_t peer, size_t at) {
   forget(ucp_put_nbx(peers[peer], own + at, size, theirs + at, keys[peer], size > 8 ? &registered : &plain));
 }
 
-static void throw(uint64_t value) {
+static void send_word(uint64_t value) {
   static uint64_t word;
   word = value;
   forget(ucp_put_nbx(peers[0], &word, sizeof word, theirs, keys[0], &plain));
 }
 
-static uint64_t catch(uint64_t old) {
+static uint64_t await_word(uint64_t old) {
   for (;; ucp_worker_progress(worker))
     for (int spins = is_tcp ? 1 : SPINS; spins; spins--) {
       uint64_t value = *(volatile uint64_t *)own;
@@ -87,10 +87,10 @@ static uint64_t catch(uint64_t old) {
     }
 }
 
-static void rally(void) {
+static void ping_pong(void) {
   for (size_t index = 0; index < count; index++) {
-    throw(++ball);
-    REQUIRE(catch(ball - 1) == ball);
+    send_word(++counter);
+    REQUIRE(await_word(counter - 1) == counter);
   }
 }
 
@@ -120,7 +120,7 @@ static void add_round(void) {
     forget(ucp_atomic_op_nbx(peers[0], UCP_ATOMIC_OP_ADD, &one, 1, theirs, keys[0], &how));
   }
   flush();
-  for (size_t index = 0; index < count; index++) REQUIRE(olds[index] == ball++);
+  for (size_t index = 0; index < count; index++) REQUIRE(olds[index] == counter++);
 }
 
 static void fence_round(void) {
@@ -142,15 +142,15 @@ int main(int argc, char **argv) {
   connect_peers();
   if (leads) {
     flush();
-    measure(is("latency") ? rally : is("trip") ? trip_round : is_get() ? get_round : is("add") ? add_round : is("fence") ? fence_round : put_round, own);
-    if (is("latency")) throw(LAST_BALL), flush();
+    measure(is("latency") ? ping_pong : is("trip") ? trip_round : is_get() ? get_round : is("add") ? add_round : is("fence") ? fence_round : put_round, own);
+    if (is("latency")) send_word(LAST_WORD), flush();
   } else {
     if (is("latency"))
-      for (uint64_t next; (next = catch(ball)) != LAST_BALL;) throw(ball = next);
+      for (uint64_t next; (next = await_word(counter)) != LAST_WORD;) send_word(counter = next);
     serve();
   }
   exchange(&(char){0}, 1);
-  printf("digest %" PRIu64 "\n", is("latency") || (is("add") && leads) ? ball : digest(own));
+  printf("digest %" PRIu64 "\n", is("latency") || (is("add") && leads) ? counter : digest(own));
   // The kernel removes what UCX has shared, and neither side has to outlive the other's close.
   fflush(stdout);
   _exit(0);

@@ -37,12 +37,12 @@ mod tests {
         let address = engine.address().to_string();
         let samples = [address.as_bytes(), region.descriptor().as_bytes(), b"\x01\0ahi"];
         assert_eq!(samples.map(fuzz_metadata), [1, 0, 1]);
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let mut bytes = samples[dice.usize(..samples.len())].to_vec();
-            let at = dice.usize(..bytes.len());
-            bytes[at] = dice.u8(..);
-            bytes.truncate(dice.usize(..2 * bytes.len()));
+            let mut bytes = samples[rng.usize(..samples.len())].to_vec();
+            let at = rng.usize(..bytes.len());
+            bytes[at] = rng.u8(..);
+            bytes.truncate(rng.usize(..2 * bytes.len()));
             assert!(fuzz_metadata(&bytes) <= 1, "{bytes:?}");
         }
     }

@@ -31,8 +31,8 @@ def median_ns(call: Callable[[], object]) -> float:
 
 def main() -> None:
     """Print the figures, and fail if one misses the target."""
-    dice, size = np.random.default_rng(1), TASKS * BLOCK_BYTES
-    ids, indices = dice.permutation(TASKS), dice.integers(REGIONS, size=TASKS)
+    rng, size = np.random.default_rng(1), TASKS * BLOCK_BYTES
+    ids, indices = rng.permutation(TASKS), rng.integers(REGIONS, size=TASKS)
     offsets, lengths = ids * BLOCK_BYTES, np.full(TASKS, BLOCK_BYTES)
     with tidewire.Engine() as far, tidewire.Engine() as near:
         peer = near.connect(far.address)

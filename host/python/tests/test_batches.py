@@ -11,9 +11,9 @@ from tidewire import Get, GetAt, GetBlocks, Put, PutAt, PutBlocks, Status
 
 
 def test_ten_thousand_tasks_take_one_call(any_pair):
-    dice, count = np.random.default_rng(1), 10_000
-    source, target = dice.integers(1, 256, (4, count, 8), np.uint8), np.zeros((2, count, 8), "B")
-    from_, to, rows = dice.integers(4, size=count), np.arange(count) % 2, dice.permutation(count)
+    rng, count = np.random.default_rng(1), 10_000
+    source, target = rng.integers(1, 256, (4, count, 8), np.uint8), np.zeros((2, count, 8), "B")
+    from_, to, rows = rng.integers(4, size=count), np.arange(count) % 2, rng.permutation(count)
     task = Put(
         [any_pair.near.register(part) for part in source],
         [any_pair.target(part) for part in target],

@@ -148,9 +148,9 @@ def test_memory_that_is_not_there_or_not_registered_is_refused():
 def test_transfers_follow_a_target_that_keeps_registering_other_ranges():
     ours, theirs = np.zeros((2, 4096), np.uint8)
     (engine, _), (far, target) = started(ours), started()
-    dice, here, there = np.random.default_rng(0), ours.ctypes.data, theirs.ctypes.data
+    rng, here, there = np.random.default_rng(0), ours.ctypes.data, theirs.ctypes.data
     for turn in range(1, 60):
-        start, end = sorted(map(int, dice.choice(4096, 2, replace=False)))
+        start, end = sorted(map(int, rng.choice(4096, 2, replace=False)))
         assert far.register_memory(there + start, end - start) == 0
         theirs[:] = turn
         batch = engine.batch_transfer_async_read(target, [here], [there + start], [end - start])

@@ -2,7 +2,7 @@
 
 use crate::link::{PATIENCE, SPINS, builder};
 use crate::other::Other;
-use crate::rounds::LAST_BALL;
+use crate::rounds::LAST_WORD;
 use crate::{Kind, Result, USAGE, Work, beside, measure};
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -18,9 +18,9 @@ struct Side {
     /// Each peer, and the other side's memory through it.
     peers: Vec<(Peer, RemoteId)>,
     /// Where a ping-pong's word is sent from.
-    hand: Region,
+    source: Region,
     /// The round trips or additions so far.
-    ball: u64,
+    counter: u64,
 }
 
 /// Plays one side, and returns its digest.
@@ -36,7 +36,7 @@ pub fn run(work: Work) -> Result<u64> {
     }
     other.exchange("done")?;
     let has_counted = work.kind == Kind::Latency || work.kind == Kind::Add && work.leads;
-    if has_counted { Ok(side.ball) } else { work.digest(&side.memory) }
+    if has_counted { Ok(side.counter) } else { work.digest(&side.memory) }
 }
 
 fn memory_of(engine: &Engine, length: usize) -> tidewire::Result<Region> {
@@ -73,16 +73,16 @@ impl Side {
             let remote = peer.import(&descriptor)?;
             peers.push((peer, remote));
         }
-        let hand = engine.allocate(8, Rights::empty())?;
-        Ok(Self { work, engine, memory, peers, hand, ball: 0 })
+        let source = engine.allocate(8, Rights::empty())?;
+        Ok(Self { work, engine, memory, peers, source, counter: 0 })
     }
 
     fn lead(&mut self) -> Result<()> {
         let (work, (peer, remote)) = (self.work, self.peers[0].clone());
         match work.kind {
             Kind::Latency => {
-                measure(self, work, Self::rally)?;
-                self.throw(LAST_BALL)
+                measure(self, work, Self::ping_pong)?;
+                self.send_word(LAST_WORD)
             }
             Kind::Put => self.stream(&peer.put_flow(&self.memory, remote)?),
             Kind::Get => self.stream(&peer.get_flow(&self.memory, remote)?),
@@ -112,41 +112,41 @@ impl Side {
         }
     }
 
-    fn rally(&mut self) -> Result<()> {
+    fn ping_pong(&mut self) -> Result<()> {
         for _ in 0..self.work.count {
-            self.throw(self.ball + 1)?;
-            assert_eq!(self.catch()?, self.ball + 1);
-            self.ball += 1;
+            self.send_word(self.counter + 1)?;
+            assert_eq!(self.await_word()?, self.counter + 1);
+            self.counter += 1;
         }
         Ok(())
     }
 
     fn answer(&mut self) -> Result<()> {
         loop {
-            match self.catch()? {
-                LAST_BALL => return Ok(()),
-                ball => self.ball = ball,
+            match self.await_word()? {
+                LAST_WORD => return Ok(()),
+                counter => self.counter = counter,
             }
-            self.throw(self.ball)?;
+            self.send_word(self.counter)?;
         }
     }
 
-    /// The answer to the last throw shows that its word has been read.
+    /// The answer to the last word shows that it has been read.
     #[inline(always)]
-    fn throw(&self, ball: u64) -> Result<()> {
+    fn send_word(&self, counter: u64) -> Result<()> {
         let (peer, remote) = &self.peers[0];
-        self.hand.write(0, &ball.to_ne_bytes())?;
-        peer.put(self.hand.slice(0, 8), remote.at(0))?.detach();
+        self.source.write(0, &counter.to_ne_bytes())?;
+        peer.put(self.source.slice(0, 8), remote.at(0))?.detach();
         Ok(())
     }
 
     #[inline(always)]
-    fn catch(&self) -> Result<u64> {
+    fn await_word(&self) -> Result<u64> {
         let (spins, mut word) = (if self.work.driver == Driver::Tcp { 1 } else { SPINS }, [0; 8]);
         loop {
             for _ in 0..spins {
                 self.memory.read(0, &mut word)?;
-                if u64::from_ne_bytes(word) != self.ball {
+                if u64::from_ne_bytes(word) != self.counter {
                     return Ok(u64::from_ne_bytes(word));
                 }
             }
@@ -173,8 +173,8 @@ impl Side {
             requests.push(peer.fetch_add(remote.at(0), 1)?);
         }
         for request in requests.drain(..) {
-            assert_eq!(request.wait(PATIENCE)?, self.ball);
-            self.ball += 1;
+            assert_eq!(request.wait(PATIENCE)?, self.counter);
+            self.counter += 1;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use crate::link::{Link, SPINS};
 use crate::{Kind, Result, Work};
 use tidewire::{BatchOptions, Driver, Error, Flow, Operation, Region, Rights, Task, Transfer};
 
-pub const LAST_BALL: u64 = u64::MAX;
+pub const LAST_WORD: u64 = u64::MAX;
 
 pub struct Rounds {
     work: Work,
@@ -13,9 +13,9 @@ pub struct Rounds {
     puts: Flow,
     gets: Flow,
     /// Where a ping-pong's word is sent from.
-    hand: Region,
+    source: Region,
     /// The round trips or additions so far.
-    ball: u64,
+    counter: u64,
 }
 
 impl Rounds {
@@ -23,15 +23,15 @@ impl Rounds {
         let put = |at| Task::Put(link.memory.slice(at, work.size), link.peers[0].1.at(at));
         let tasks = work.offsets().map(put).collect();
         let transfers = work.transfers();
-        let hand = link.worker.allocate(8, Rights::empty())?;
+        let source = link.worker.allocate(8, Rights::empty())?;
         let puts = link.worker.put_flow(&link.memory, link.peers[0].1)?;
         let gets = link.worker.get_flow(&link.memory, link.peers[0].1)?;
-        Ok(Self { work, tasks, transfers, puts, gets, hand, ball: 0 })
+        Ok(Self { work, tasks, transfers, puts, gets, source, counter: 0 })
     }
 
     pub fn run(&mut self, link: &mut Link) -> Result<()> {
         match self.work.kind {
-            Kind::Latency => self.rally(link),
+            Kind::Latency => self.ping_pong(link),
             Kind::Put => self.stream(link, self.puts),
             Kind::Get => self.stream(link, self.gets),
             Kind::Add => self.add(link),
@@ -43,21 +43,21 @@ impl Rounds {
     /// Ends the lead's part, or plays the follower's. Returns what this side has counted, if it counts.
     pub fn finish(mut self, link: &mut Link) -> Result<Option<u64>> {
         match (self.work.kind, self.work.leads) {
-            (Kind::Latency, true) => self.throw(link, LAST_BALL)?,
+            (Kind::Latency, true) => self.send_word(link, LAST_WORD)?,
             (Kind::Latency, false) => self.answer(link)?,
             (Kind::Add, true) => {}
             _ => return Ok(None),
         }
-        Ok(Some(self.ball))
+        Ok(Some(self.counter))
     }
 
     #[inline(never)]
-    fn rally(&mut self, link: &mut Link) -> Result<()> {
+    fn ping_pong(&mut self, link: &mut Link) -> Result<()> {
         for _ in 0..self.work.count {
-            self.throw(link, self.ball + 1)?;
-            let old = self.ball;
-            self.ball = self.catch(link)?;
-            assert_eq!(self.ball, old + 1);
+            self.send_word(link, self.counter + 1)?;
+            let old = self.counter;
+            self.counter = self.await_word(link)?;
+            assert_eq!(self.counter, old + 1);
         }
         Ok(())
     }
@@ -65,20 +65,20 @@ impl Rounds {
     #[inline(never)]
     fn answer(&mut self, link: &mut Link) -> Result<()> {
         loop {
-            match self.catch(link)? {
-                LAST_BALL => return Ok(()),
-                ball => self.ball = ball,
+            match self.await_word(link)? {
+                LAST_WORD => return Ok(()),
+                counter => self.counter = counter,
             }
-            self.throw(link, self.ball)?;
+            self.send_word(link, self.counter)?;
         }
     }
 
-    /// The answer to the last throw shows that its word has been read.
+    /// The answer to the last word shows that it has been read.
     #[inline(always)]
-    fn throw(&mut self, link: &mut Link, ball: u64) -> Result<()> {
+    fn send_word(&mut self, link: &mut Link, counter: u64) -> Result<()> {
         let Link { worker, peers, .. } = link;
-        self.hand.write(0, &ball.to_ne_bytes())?;
-        worker.put(self.hand.slice(0, 8), peers[0].1.at(0))?;
+        self.source.write(0, &counter.to_ne_bytes())?;
+        worker.put(self.source.slice(0, 8), peers[0].1.at(0))?;
         worker.progress();
         while let Some(completion) = worker.completion() {
             completion.result.map_err(Error::from)?;
@@ -87,12 +87,12 @@ impl Rounds {
     }
 
     #[inline(always)]
-    fn catch(&mut self, link: &mut Link) -> Result<u64> {
+    fn await_word(&mut self, link: &mut Link) -> Result<u64> {
         let (spins, mut word) = (if self.work.driver == Driver::Tcp { 1 } else { SPINS }, [0; 8]);
         loop {
             for _ in 0..spins {
                 link.memory.read(0, &mut word)?;
-                if u64::from_ne_bytes(word) != self.ball {
+                if u64::from_ne_bytes(word) != self.counter {
                     return Ok(u64::from_ne_bytes(word));
                 }
             }
@@ -110,15 +110,15 @@ impl Rounds {
     #[inline(never)]
     fn add(&mut self, link: &mut Link) -> Result<()> {
         let Link { worker, peers, .. } = link;
-        let (word, end) = (peers[0].1.at(0), self.ball + self.work.count);
+        let (word, end) = (peers[0].1.at(0), self.counter + self.work.count);
         for _ in 0..self.work.count {
             worker.fetch_add(word, 1)?;
         }
-        while self.ball < end {
+        while self.counter < end {
             worker.progress();
             while let Some(completion) = worker.completion() {
-                assert_eq!(completion.result, Ok(self.ball));
-                self.ball += 1;
+                assert_eq!(completion.result, Ok(self.counter));
+                self.counter += 1;
             }
         }
         Ok(())

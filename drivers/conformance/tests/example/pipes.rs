@@ -19,7 +19,7 @@ type Frame = (usize, [u8; frame::BYTES]);
 /// What the rails of one network share: the way into each lane that is open, by its address.
 #[derive(Default)]
 pub struct Directory {
-    entrances: HashMap<u64, SyncSender<Frame>>,
+    senders: HashMap<u64, SyncSender<Frame>>,
     next_address: u64,
 }
 
@@ -152,11 +152,11 @@ impl Setup for Pipes {
     fn open(&mut self, id: LaneId) -> Result<LaneAddress, Error> {
         let slot = self.lanes.get_mut(id.index()).filter(|slot| slot.is_none());
         let slot = slot.ok_or(Error::other("the lane is open, or beyond the table"))?;
-        let (entrance, inbox) = sync_channel(RECEIVE_DEPTH.into());
+        let (sender, inbox) = sync_channel(RECEIVE_DEPTH.into());
         let directory = &mut *self.directory.lock().unwrap();
         let address = directory.next_address;
         directory.next_address += 1;
-        directory.entrances.insert(address, entrance);
+        directory.senders.insert(address, sender);
         let health = Health::Sound;
         *slot = Some(Lane { address, inbox, peer: None, unrung: 0, finished: 0, health });
         Ok(LaneAddress::from_array(address.to_le_bytes()))
@@ -165,15 +165,15 @@ impl Setup for Pipes {
     fn connect(&mut self, id: LaneId, peer: &[u8]) -> Result<(), Error> {
         let address = peer.try_into().map_err(|_| Error::other("an address has 8 bytes"))?;
         let address = u64::from_le_bytes(address);
-        let entrance = self.directory.lock().unwrap().entrances.get(&address).cloned();
+        let sender = self.directory.lock().unwrap().senders.get(&address).cloned();
         let lane = self.lane(id).ok_or(Error::other("the lane is not open"))?;
-        lane.peer = Some(entrance.ok_or(ErrorKind::ConnectionRefused)?);
+        lane.peer = Some(sender.ok_or(ErrorKind::ConnectionRefused)?);
         Ok(())
     }
 
     fn close(&mut self, id: LaneId) {
         if let Some(lane) = self.lanes.get_mut(id.index()).and_then(Option::take) {
-            self.directory.lock().unwrap().entrances.remove(&lane.address);
+            self.directory.lock().unwrap().senders.remove(&lane.address);
             self.announced.take_if(|(lane, _)| *lane == id);
         }
     }

@@ -214,28 +214,28 @@ impl Scene {
     fn register(
         &mut self,
         number: usize,
-        wishes: &[Key],
+        wanted: &[Key],
         atomics: AtomicDomain,
     ) -> Result<(RegionId, Bytes), Error> {
-        self.register_for(Rights::all(), number, wishes, atomics)
+        self.register_for(Rights::all(), number, wanted, atomics)
     }
 
     fn register_for(
         &mut self,
         rights: Rights,
         number: usize,
-        wishes: &[Key],
+        wanted: &[Key],
         atomics: AtomicDomain,
     ) -> Result<(RegionId, Bytes), Error> {
         let worker = &mut self.workers[number];
         let bytes = Bytes(Pages::new(BYTES, Rights::all()).unwrap());
         let (address, length) = (bytes.0.start().addr().get() as u64, BYTES as u64);
-        let keys = worker.rails().iter().zip(wishes).map(|(rail, wish)| match (rail, wish) {
+        let keys = worker.rails().iter().zip(wanted).map(|(rail, key)| match (rail, key) {
             (_, Key::None) => RailKeys::None,
             (Rail::Shm(rail), _) => {
                 // SAFETY: the worker keeps the memory, and there is one thread.
                 let held = unsafe {
-                    match wish {
+                    match key {
                         Key::Full => rail.share(&bytes.0, address, !address),
                         _ => rail.register(bytes.0.start(), BYTES, address),
                     }
@@ -256,8 +256,8 @@ impl Scene {
     }
 
     /// The descriptor of a new region of the owner.
-    fn expose(&mut self, wishes: [Key; 3], atomics: AtomicDomain) -> (Vec<u8>, Bytes) {
-        let (region, bytes) = self.register(OWNER, &wishes, atomics).unwrap();
+    fn expose(&mut self, wanted: [Key; 3], atomics: AtomicDomain) -> (Vec<u8>, Bytes) {
+        let (region, bytes) = self.register(OWNER, &wanted, atomics).unwrap();
         let mut buffer = [0; descriptor_bytes(3)];
         (self.workers[OWNER].describe(region, &mut buffer).unwrap().to_vec(), bytes)
     }
@@ -273,8 +273,8 @@ impl Scene {
     }
 
     /// Puts and gets all of a region, and says whether it went by messages, staging or rendezvous.
-    fn transfer(&mut self, number: usize, wishes: &[Key], (remote, far): (RemoteId, Bytes)) -> Way {
-        let (local, near) = self.register(number, wishes, AtomicDomain::Cpu).unwrap();
+    fn transfer(&mut self, number: usize, wanted: &[Key], (remote, far): (RemoteId, Bytes)) -> Way {
+        let (local, near) = self.register(number, wanted, AtomicDomain::Cpu).unwrap();
         let (local, mut data) = (local.slice(0, BYTES as u64), vec![0; BYTES]);
         fastrand::Rng::with_seed(1).fill(&mut data);
         near.write(0, &data).unwrap();
@@ -304,18 +304,18 @@ enum Way {
 #[test]
 fn each_peer_takes_the_best_way_that_the_keys_on_its_rail_allow() {
     use Way::*;
-    for (wishes, ways) in [
+    for (wanted, ways) in [
         ([Key::Full, Key::Full, Key::None], [Native, Native, Messages]),
         ([Key::Full, Key::None, Key::None], [Native, Rendezvous, Messages]),
         ([Key::Local, Key::Full, Key::None], [Messages, Native, Messages]),
         ([Key::None; 3], [Messages, Rendezvous, Messages]),
     ] {
         let mut scene = Scene::new();
-        let (descriptor, bytes) = scene.expose(wishes, AtomicDomain::Cpu);
-        for (peer, wish) in [(SHM, Key::Local), (NIC, Key::Full), (SOCKET, Key::None)] {
+        let (descriptor, bytes) = scene.expose(wanted, AtomicDomain::Cpu);
+        for (peer, key) in [(SHM, Key::Local), (NIC, Key::Full), (SOCKET, Key::None)] {
             bytes.write(0, &vec![0; BYTES]).unwrap();
             let remote = (scene.import(peer, &descriptor), bytes.clone());
-            assert_eq!(scene.transfer(peer, &[wish], remote), ways[peer], "peer {peer}");
+            assert_eq!(scene.transfer(peer, &[key], remote), ways[peer], "peer {peer}");
         }
     }
 }
@@ -323,7 +323,7 @@ fn each_peer_takes_the_best_way_that_the_keys_on_its_rail_allow() {
 #[test]
 fn a_local_region_is_used_natively_only_on_the_rails_that_know_it() {
     let (on_shm, on_nic) = ([Key::Local, Key::None, Key::None], [Key::None, Key::Full, Key::None]);
-    for (peer, wishes, way) in [
+    for (peer, wanted, way) in [
         (SHM, on_shm, Way::Native),
         (SHM, on_nic, Way::Staged),
         (NIC, on_shm, Way::Staged),
@@ -333,7 +333,7 @@ fn a_local_region_is_used_natively_only_on_the_rails_that_know_it() {
         let (region, bytes) = scene.register(peer, &[Key::Full], AtomicDomain::Cpu).unwrap();
         let descriptor = scene.workers[peer].describe(region, &mut buffer).unwrap();
         let remote = scene.workers[OWNER].import(scene.endpoints[peer][1], descriptor).unwrap();
-        assert_eq!(scene.transfer(OWNER, &wishes, (remote, bytes)), way);
+        assert_eq!(scene.transfer(OWNER, &wanted, (remote, bytes)), way);
     }
 }
 
@@ -351,8 +351,8 @@ fn in_the_cpus_domain_shm_adds_natively_beside_the_others_and_no_update_is_lost(
 
 #[test]
 fn in_a_devices_domain_only_its_peers_may_add() {
-    let (mut scene, wishes) = (Scene::new(), [Key::Full, Key::Full, Key::None]);
-    let (descriptor, _) = scene.expose(wishes, AtomicDomain::Rail(NIC as u16));
+    let (mut scene, wanted) = (Scene::new(), [Key::Full, Key::Full, Key::None]);
+    let (descriptor, _) = scene.expose(wanted, AtomicDomain::Rail(NIC as u16));
     let add = [SHM, NIC, SOCKET].map(|peer| scene.import(peer, &descriptor).at(0));
     for peer in [SHM, SOCKET] {
         let answer = scene.workers[peer].submit(Operation::Atomic(add[peer], ADD));
@@ -360,7 +360,7 @@ fn in_a_devices_domain_only_its_peers_may_add() {
     }
     assert_eq!(scene.run(NIC, Operation::Atomic(add[NIC], ADD)), Ok(0));
     for rail in [SHM as u16, SOCKET as u16, 40] {
-        let answer = scene.register(OWNER, &wishes, AtomicDomain::Rail(rail));
+        let answer = scene.register(OWNER, &wanted, AtomicDomain::Rail(rail));
         assert!(matches!(answer, Err(Error::Invalid(_))));
     }
 }

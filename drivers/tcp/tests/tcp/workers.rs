@@ -67,7 +67,7 @@ fn small_operations_and_notifications_keep_their_fences() {
     worker.notify(endpoint, b"done").unwrap();
     until("the notification", || {
         team.turn();
-        team.workers[1].notification().is_some_and(|letter| letter.bytes == b"done")
+        team.workers[1].notification().is_some_and(|notification| notification.bytes == b"done")
     });
     assert!(target.heap.to_vec() == [noise(1, 8000), 1000_u64.to_ne_bytes().into()].concat());
 }

@@ -2,7 +2,7 @@
 
 use super::case::{BLOCKS_MAX, Case, DEPTH_MAX, Mode, Op};
 use super::measure::Goal;
-use super::perftest::Habits;
+use super::perftest::NeedlessFlags;
 use super::plan::{CHECKED_ITERS, Plan, Thresholds};
 use crate::ends::Ends;
 use crate::quantities::{self, Amount, ITERS_MAX, Pace};
@@ -84,7 +84,7 @@ pub struct Arguments {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    habits: Habits,
+    needless: NeedlessFlags,
     #[command(flatten)]
     pub ends: Ends,
 }
@@ -125,7 +125,7 @@ impl Arguments {
 
     /// What to say of flags that do less than their user may expect.
     pub fn notes(&self, plan: &Plan) -> Vec<String> {
-        let mut notes = self.habits.0.clone();
+        let mut notes = self.needless.0.clone();
         let has_rate = plan.cases.iter().any(|case| case.mode == Mode::Rate);
         match self.depth.map(|depth| depth * plan.queue_pairs) {
             Some(2..) if !has_rate => {

@@ -35,9 +35,9 @@ const NEEDLESS: [(Option<char>, &str, &str); 3] = [
 ];
 
 /// A note for each needless flag that was given.
-pub struct Habits(pub Vec<String>);
+pub struct NeedlessFlags(pub Vec<String>);
 
-impl clap::Args for Habits {
+impl clap::Args for NeedlessFlags {
     fn augment_args(command: Command) -> Command {
         let refused = REFUSED.map(|(short, long, why)| {
             let refuse =
@@ -62,7 +62,7 @@ impl clap::Args for Habits {
     }
 }
 
-impl clap::FromArgMatches for Habits {
+impl clap::FromArgMatches for NeedlessFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = NEEDLESS.into_iter().filter(|(_, long, _)| matches.get_flag(long));
         let notes = given.map(|(short, long, why)| {
@@ -73,6 +73,6 @@ impl clap::FromArgMatches for Habits {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|habits| *self = habits)
+        Self::from_arg_matches(matches).map(|needless| *self = needless)
     }
 }

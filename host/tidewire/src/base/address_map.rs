@@ -143,23 +143,22 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_search_of_every_region() {
-        let mut dice = fastrand::Rng::with_seed(7);
+        let mut rng = fastrand::Rng::with_seed(7);
         let choices = [Rights::empty(), Rights::READ, Rights::WRITE, Rights::READ | Rights::WRITE];
         let (mut address_map, mut all) = (AddressMap::default(), Vec::<(u32, RegionInfo)>::new());
         let mut outcomes = [0; 3];
         for id in 0..20_000 {
-            if dice.usize(..24) < all.len() {
-                let (id, info) = all.swap_remove(dice.usize(..all.len()));
+            if rng.usize(..24) < all.len() {
+                let (id, info) = all.swap_remove(rng.usize(..all.len()));
                 address_map.remove(id, info.address);
             } else {
                 let (address, length, rights) =
-                    (dice.u64(..60), dice.u64(..30), choices[dice.usize(..4)]);
+                    (rng.u64(..60), rng.u64(..30), choices[rng.usize(..4)]);
                 let (traits, atomics) = (Traits::empty(), AtomicDomain::Cpu);
                 all.push((id, RegionInfo { address, length, rights, traits, atomics }));
                 address_map.insert(id, &all[all.len() - 1].1);
             }
-            let (address, length, rights) =
-                (dice.u64(..90), dice.u64(..12), choices[dice.usize(..4)]);
+            let (address, length, rights) = (rng.u64(..90), rng.u64(..12), choices[rng.usize(..4)]);
             let holders = all.iter().filter(|(_, info)| {
                 info.address <= address && address + length <= info.address + info.length
             });

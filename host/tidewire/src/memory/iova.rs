@@ -37,10 +37,10 @@ mod tests {
 
     #[test]
     fn ranges_keep_the_low_bits_and_never_meet_even_across_the_wrap() {
-        let mut dice = fastrand::Rng::with_seed(3);
+        let mut rng = fastrand::Rng::with_seed(3);
         let mut iovas = Iovas { next_generation: GENERATIONS.end - 500 };
         let mut ranges = Vec::from_iter((0..1000).map(|_| {
-            let (address, length) = (dice.u64(..1 << 47), dice.u64(..3 << 30));
+            let (address, length) = (rng.u64(..1 << 47), rng.u64(..3 << 30));
             let start = iovas.take(address, length).unwrap();
             assert_eq!(start % (1 << 30), address % (1 << 30));
             (start, start + length)

@@ -114,18 +114,18 @@ mod tests {
     fn damaged_streams_are_read_up_to_the_damage_without_a_panic() {
         let frames = samples();
         for seed in 0..5000 {
-            let mut dice = fastrand::Rng::with_seed(seed);
-            let chosen = [(); 8].map(|()| &frames[dice.usize(..frames.len())][..]);
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let chosen = [(); 8].map(|()| &frames[rng.usize(..frames.len())][..]);
             let mut stream = chosen.concat();
             assert_eq!(fuzz_control(&stream), chosen.len());
 
-            let intact = dice.usize(..chosen.len());
+            let intact = rng.usize(..chosen.len());
             let start = chosen[..intact].concat().len();
-            for _ in 0..dice.usize(1..4) {
-                let at = dice.usize(start..stream.len());
-                stream[at] = dice.u8(..);
+            for _ in 0..rng.usize(1..4) {
+                let at = rng.usize(start..stream.len());
+                stream[at] = rng.u8(..);
             }
-            stream.truncate(dice.usize(start..=stream.len()));
+            stream.truncate(rng.usize(start..=stream.len()));
             assert!(fuzz_control(&stream) >= intact, "seed {seed}");
         }
     }

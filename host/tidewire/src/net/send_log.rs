@@ -66,20 +66,20 @@ mod tests {
     #[test]
     fn messages_arrive_once_and_in_order_however_paths_lag_and_are_replaced() {
         for seed in 0..200 {
-            let mut dice = fastrand::Rng::with_seed(seed);
+            let mut rng = fastrand::Rng::with_seed(seed);
             let (mut sender, mut receiver) = (SendLog::default(), SendLog::default());
             let mut paths: [VecDeque<Vec<u8>>; 3] = Default::default();
             let (mut sent, mut arrived) = (0_u8, Vec::<u8>::new());
             while arrived.len() < 100 {
-                let path = dice.usize(..paths.len());
-                match dice.u8(..10) {
+                let path = rng.usize(..paths.len());
+                match rng.u8(..10) {
                     0..3 if sent < 100 => {
                         let frame = sender.push(Message::Core(&[sent])).unwrap();
                         paths.iter_mut().for_each(|path| path.push_back(frame.into()));
                         sent += 1;
                     }
                     3 => paths[path] = sender.kept().map(Vec::from).collect(),
-                    4 => _ = sender.take(Frame::Receipt(dice.u64(..=receiver.received()))).unwrap(),
+                    4 => _ = sender.take(Frame::Receipt(rng.u64(..=receiver.received()))).unwrap(),
                     _ => {
                         let Some(bytes) = paths[path].pop_front() else { continue };
                         let frame = Frame::decode(&bytes[LENGTH_BYTES..]).unwrap();

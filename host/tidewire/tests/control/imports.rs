@@ -12,14 +12,14 @@ fn damaged_addresses_and_descriptors_are_refused_or_read_without_a_panic() {
         "twr:5462010300547201",
     ];
     for seed in 0..3000 {
-        let mut dice = fastrand::Rng::with_seed(seed);
-        let mut bytes = match texts.get(dice.usize(..2 * texts.len())) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut bytes = match texts.get(rng.usize(..2 * texts.len())) {
             Some(text) => text.as_bytes().to_vec(),
-            None => vec![0; dice.usize(1..100)],
+            None => vec![0; rng.usize(1..100)],
         };
-        for _ in 0..dice.usize(1..4) {
-            let at = dice.usize(..bytes.len());
-            bytes[at] = dice.u8(..);
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..bytes.len());
+            bytes[at] = rng.u8(..);
         }
         imported += importer.check(&bytes);
     }

@@ -1,4 +1,4 @@
-//! The control channel: its paths, its secret and its token, strangers at its door, and names.
+//! The control channel: its paths, its secret and its token, unknown callers, and names.
 //!
 //! `TIDEWIRE_TEST_DRIVER` and `TIDEWIRE_TEST_DEVICES` work as in the `host` tests.
 

@@ -10,7 +10,7 @@ use tidewire_test_support::workers::{Pair, drive};
 struct Rig {
     pair: Pair,
     proxies: [Proxy; 2],
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
 }
 
 impl Rig {
@@ -21,7 +21,7 @@ impl Rig {
         proxies.iter_mut().for_each(|proxy| proxy.target = Some(far.address().socket()));
         let endpoint = near.connect(far.address().via(proxies[0].address())).unwrap();
         let pair = Pair::once_connected(near, far, endpoint, || proxies[0].relay(1024)).unwrap();
-        let mut rig = Self { pair, proxies, dice: fastrand::Rng::with_seed(1) };
+        let mut rig = Self { pair, proxies, rng: fastrand::Rng::with_seed(1) };
         rig.wait_for_paths(2);
         rig
     }
@@ -33,7 +33,7 @@ impl Rig {
         mut check: impl FnMut(&mut Worker, &mut Worker) -> Option<T>,
     ) -> T {
         self.pair.until(|near, far| {
-            open.iter().for_each(|&index| self.proxies[index].relay(self.dice.usize(1..40)));
+            open.iter().for_each(|&index| self.proxies[index].relay(self.rng.usize(1..40)));
             check(near, far)
         })
     }

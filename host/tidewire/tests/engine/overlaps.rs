@@ -13,20 +13,20 @@ fn meet(one: &Range<usize>, other: &Range<usize>) -> bool {
 #[test]
 fn a_block_list_is_refused_just_if_it_writes_what_it_reads() {
     const BYTES: usize = 1 << 19;
-    let (engine, mut dice) = (engine(1), fastrand::Rng::with_seed(16));
+    let (engine, mut rng) = (engine(1), fastrand::Rng::with_seed(16));
     let peer = dial(&engine, engine.address());
     let region = engine.allocate(BYTES, Rights::all()).unwrap();
     let remote = peer.import(region.descriptor()).unwrap();
     let tables = [(); 2].map(|()| engine.allocate(16, Rights::empty()).unwrap());
     let mut outcomes = [0; 2];
     for _ in 0..2000 {
-        let (block_bytes, count) = (dice.usize(1..5), dice.usize(1..=4));
-        let strides = [(); 2].map(|()| dice.choice([0, 3, 8, 8, 8]).unwrap());
+        let (block_bytes, count) = (rng.usize(1..5), rng.usize(1..=4));
+        let strides = [(); 2].map(|()| rng.choice([0, 3, 8, 8, 8]).unwrap());
         // Some ids lie around the ends of the windows in which the search goes.
         let ids = [(); 2]
-            .map(|()| Vec::from_iter((0..count).map(|_| dice.u32(..3) * 16_380 + dice.u32(..8))));
+            .map(|()| Vec::from_iter((0..count).map(|_| rng.u32(..3) * 16_380 + rng.u32(..8))));
         let starts =
-            Vec::from_iter((0..dice.usize(1..4)).map(|_| [(); 2].map(|()| 4 * dice.usize(..8))));
+            Vec::from_iter((0..rng.usize(1..4)).map(|_| [(); 2].map(|()| 4 * rng.usize(..8))));
         let moves = Vec::from_iter(starts.iter().flat_map(|starts| {
             (0..count).map(|block| {
                 let start = |side: usize| starts[side] + ids[side][block] as usize * strides[side];

@@ -17,18 +17,18 @@ fn scatter(
     far: &Descriptor,
     mut ends: [Vec<u8>; 2],
 ) -> [Vec<u8>; 2] {
-    let (remote, mut dice) =
+    let (remote, mut rng) =
         (pair.near.import(pair.endpoint, far).unwrap(), fastrand::Rng::with_seed(1));
     for round in 0..120 {
-        let length = dice.usize(..[10, 300_000, BYTES][round % 3]);
-        let [here, there] = [(); 2].map(|()| dice.usize(..=BYTES - length));
+        let length = rng.usize(..[10, 300_000, BYTES][round % 3]);
+        let [here, there] = [(); 2].map(|()| rng.usize(..=BYTES - length));
         let (near, far) = (local.region.slice(here as u64, length as u64), remote.at(there as u64));
-        let (is_put, [ours, theirs]) = (dice.bool(), &mut ends);
+        let (is_put, [ours, theirs]) = (rng.bool(), &mut ends);
         match is_put {
             true => theirs[there..][..length].copy_from_slice(&ours[here..][..length]),
             false => ours[here..][..length].copy_from_slice(&theirs[there..][..length]),
         }
-        if dice.bool() {
+        if rng.bool() {
             let task = if is_put { Task::Put(near, far) } else { Task::Get(near, far) };
             pair.submit(&[task], BatchOptions::new());
         } else if is_put {

@@ -1,6 +1,6 @@
 //! Works on a region of a peer, and knows at every moment what must be in it.
 
-use crate::host::{COUNTER, DATA_BYTES, RECEIPTS, Wish, digest};
+use crate::host::{COUNTER, DATA_BYTES, GuestRequest, RECEIPTS, digest};
 use fastrand::Rng;
 use std::ops::Range;
 use tidewire::{
@@ -26,7 +26,7 @@ pub struct Tally {
 pub struct Guest {
     engine: Engine,
     peer: Peer,
-    dice: Rng,
+    rng: Rng,
     source: Region,
     sink: Region,
     remote: RemoteId,
@@ -39,31 +39,31 @@ pub struct Guest {
 impl Guest {
     /// Makes new regions at both ends.
     pub fn arrive(engine: &Engine, peer: &Peer, seed: u64) -> Self {
-        let mut dice = Rng::with_seed(seed);
+        let mut rng = Rng::with_seed(seed);
         let [source, sink] =
-            [(); 2].map(|()| region_of(engine, dice.choice(KINDS).unwrap(), DATA_BYTES));
-        let name = dice.u64(..);
-        peer.notify(&Wish::Region(name).encode()).unwrap().wait(PATIENCE).unwrap();
+            [(); 2].map(|()| region_of(engine, rng.choice(KINDS).unwrap(), DATA_BYTES));
+        let name = rng.u64(..);
+        peer.notify(&GuestRequest::Region(name).encode()).unwrap().wait(PATIENCE).unwrap();
         let descriptor = peer.wait_published(&name.to_string(), PATIENCE).unwrap();
         let (remote, data) = (peer.import(&descriptor).unwrap(), vec![0; DATA_BYTES as usize]);
         let (engine, peer) = (engine.clone(), peer.clone());
-        Self { engine, peer, dice, source, sink, remote, data, counter: 0, receipts: 0 }
+        Self { engine, peer, rng, source, sink, remote, data, counter: 0, receipts: 0 }
     }
 
     pub fn leave(self) {
         self.peer.release(self.remote).unwrap();
-        self.peer.notify(&Wish::Leave.encode()).unwrap().wait(PATIENCE).unwrap();
+        self.peer.notify(&GuestRequest::Leave.encode()).unwrap().wait(PATIENCE).unwrap();
     }
 
     pub fn round(&mut self, tally: &mut Tally) {
-        match self.dice.u8(..10) {
+        match self.rng.u8(..10) {
             0..3 => self.operations(tally),
             3..5 => self.atomics(tally),
             5..8 => self.batch(tally),
             8 => self.notification(tally),
             _ => {
                 self.peer.release(self.remote).unwrap();
-                *self = Self::arrive(&self.engine, &self.peer, self.dice.u64(..));
+                *self = Self::arrive(&self.engine, &self.peer, self.rng.u64(..));
                 tally.renewals += 1;
             }
         }
@@ -107,10 +107,10 @@ impl Guest {
     }
 
     fn atomics(&mut self, tally: &mut Tally) {
-        let (word, first, count) = (self.remote.at(COUNTER), self.counter, self.dice.u64(1..64));
+        let (word, first, count) = (self.remote.at(COUNTER), self.counter, self.rng.u64(1..64));
         let adds: Vec<_> = (0..count).map(|_| self.peer.fetch_add(word, 1).unwrap()).collect();
         self.peer.fence().unwrap();
-        self.counter = self.dice.u32(..).into();
+        self.counter = self.rng.u32(..).into();
         let swap = self.peer.compare_swap(word, first + count, self.counter).unwrap();
         let mut olds: Vec<_> = adds.iter().map(|add| add.wait(PATIENCE).unwrap()).collect();
         olds.sort_unstable();
@@ -125,11 +125,11 @@ impl Guest {
         self.change(&ranges);
         let ends = ranges.iter().map(|range| self.ends(&self.source, range));
         let tasks: Vec<_> = ends.map(|(from, to)| Task::Put(from, to)).collect();
-        let options = BatchOptions::new().merging(self.dice.bool());
+        let options = BatchOptions::new().merging(self.rng.bool());
         let batch = self.peer.submit_batch(&tasks, &options).unwrap();
         self.peer.fence().unwrap();
         let flag = self.peer.fetch_add(self.remote.at(COUNTER), 1).unwrap();
-        match self.dice.u8(..3) {
+        match self.rng.u8(..3) {
             0 => batch.cancel().unwrap(),
             1 => batch.cancel_task(tasks.len() - 1).unwrap(),
             _ => {}
@@ -166,7 +166,7 @@ impl Guest {
         let ranges = self.ranges();
         self.put(&ranges, tally);
         self.peer.fence().unwrap();
-        self.peer.notify(&Wish::Check(digest(&self.data)).encode()).unwrap().detach();
+        self.peer.notify(&GuestRequest::Check(digest(&self.data)).encode()).unwrap().detach();
         self.flush().unwrap();
         self.receipts += 1;
         eventually(|| {
@@ -181,11 +181,11 @@ impl Guest {
 
     /// Up to 300 ranges that do not overlap, of one length or of many, some of which touch.
     fn ranges(&mut self) -> Vec<Range<usize>> {
-        let (longest, are_alike) = (8 << self.dice.u8(..15), self.dice.bool());
-        let (count, mut end) = (self.dice.usize(1..=300), 0);
+        let (longest, are_alike) = (8 << self.rng.u8(..15), self.rng.bool());
+        let (count, mut end) = (self.rng.usize(1..=300), 0);
         let next = || {
-            let start = end + 8 * self.dice.usize(..2);
-            end = start + if are_alike { longest } else { self.dice.usize(1..=longest) };
+            let start = end + 8 * self.rng.usize(..2);
+            end = start + if are_alike { longest } else { self.rng.usize(1..=longest) };
             (end <= DATA_BYTES as usize).then_some(start..end)
         };
         std::iter::from_fn(next).take(count).collect()
@@ -195,17 +195,17 @@ impl Guest {
     fn change(&mut self, ranges: &[Range<usize>]) {
         for range in ranges {
             let bytes = &mut self.data[range.clone()];
-            bytes.iter_mut().for_each(|byte| *byte ^= self.dice.u8(1..));
+            bytes.iter_mut().for_each(|byte| *byte ^= self.rng.u8(1..));
             self.source.write(range.start as u64, bytes).unwrap();
         }
     }
 
     fn put(&mut self, ranges: &[Range<usize>], tally: &mut Tally) {
         self.change(ranges);
-        let silent_share = self.dice.u8(..=2);
+        let silent_share = self.rng.u8(..=2);
         for range in ranges {
             let (from, to) = self.ends(&self.source, range);
-            if self.dice.u8(..2) < silent_share {
+            if self.rng.u8(..2) < silent_share {
                 self.peer.submit_silent(Operation::Put(from, to)).unwrap();
             } else {
                 self.peer.put(from, to).unwrap().detach();

@@ -17,7 +17,7 @@ pub const RECEIPTS: u64 = DATA_BYTES + 8;
 
 /// What a notification asks of the host.
 #[derive(Clone, Copy)]
-pub enum Wish {
+pub enum GuestRequest {
     /// To publish a new region under this number, in place of the guest's last.
     Region(u64),
     /// To check that the region's data has this digest.
@@ -26,7 +26,7 @@ pub enum Wish {
     Leave,
 }
 
-impl Wish {
+impl GuestRequest {
     pub fn encode(self) -> Vec<u8> {
         match self {
             Self::Region(name) => [&[0][..], &name.to_le_bytes()].concat(),
@@ -49,7 +49,7 @@ pub fn digest(bytes: &[u8]) -> u64 {
     hasher.finish()
 }
 
-struct Room {
+struct Published {
     name: String,
     region: Region,
     receipts: u64,
@@ -57,12 +57,12 @@ struct Room {
 
 struct Host {
     engine: Engine,
-    rooms: HashMap<EndpointId, Room>,
+    regions: HashMap<EndpointId, Published>,
 }
 
 /// Serves until the process ends, and ends it if anything is wrong.
 pub fn start(engine: &Engine) {
-    let mut host = Host { engine: engine.clone(), rooms: HashMap::new() };
+    let mut host = Host { engine: engine.clone(), regions: HashMap::new() };
     thread::spawn(move || {
         _ = catch_unwind(AssertUnwindSafe(|| host.serve()));
         process::exit(1);
@@ -78,7 +78,7 @@ impl Host {
             }
             while let Some(event) = self.engine.event() {
                 if let Event::Disconnected { endpoint, .. } = event {
-                    self.vacate(endpoint);
+                    self.withdraw(endpoint);
                 }
             }
         }
@@ -90,28 +90,28 @@ impl Host {
         if notice.peer().info().is_err() {
             return;
         }
-        match Wish::decode(notice.bytes()) {
-            Wish::Region(number) => {
-                self.vacate(guest);
+        match GuestRequest::decode(notice.bytes()) {
+            GuestRequest::Region(number) => {
+                self.withdraw(guest);
                 let (name, kind) = (number.to_string(), KINDS[number as usize % KINDS.len()]);
                 let region = region_of(&self.engine, kind, RECEIPTS + 8);
                 self.engine.publish(&name, &region).unwrap();
-                self.rooms.insert(guest, Room { name, region, receipts: 0 });
+                self.regions.insert(guest, Published { name, region, receipts: 0 });
             }
-            Wish::Check(expected) => {
-                let room = self.rooms.get_mut(&guest).unwrap();
-                let found = digest(&room.region.to_vec().unwrap()[..DATA_BYTES as usize]);
+            GuestRequest::Check(expected) => {
+                let published = self.regions.get_mut(&guest).unwrap();
+                let found = digest(&published.region.to_vec().unwrap()[..DATA_BYTES as usize]);
                 assert_eq!(found, expected, "a notification has come without its data");
-                room.receipts += 1;
-                room.region.write(RECEIPTS, &room.receipts.to_ne_bytes()).unwrap();
+                published.receipts += 1;
+                published.region.write(RECEIPTS, &published.receipts.to_ne_bytes()).unwrap();
             }
-            Wish::Leave => self.vacate(guest),
+            GuestRequest::Leave => self.withdraw(guest),
         }
     }
 
-    fn vacate(&mut self, guest: EndpointId) {
-        if let Some(room) = self.rooms.remove(&guest) {
-            assert!(self.engine.unpublish(&room.name));
+    fn withdraw(&mut self, guest: EndpointId) {
+        if let Some(published) = self.regions.remove(&guest) {
+            assert!(self.engine.unpublish(&published.name));
         }
     }
 }

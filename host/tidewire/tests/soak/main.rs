@@ -68,10 +68,10 @@ impl Neighbour {
 }
 
 fn run_cycle(engine: &Engine, lasting: &mut [Neighbour; 2], cycle: u64, tally: &mut Tally) {
-    let mut dice = fastrand::Rng::with_seed(cycle);
-    let mut doomed = DRIVERS.map(|driver| Neighbour::start(engine, driver, dice.u16(1..=2)));
+    let mut rng = fastrand::Rng::with_seed(cycle);
+    let mut doomed = DRIVERS.map(|driver| Neighbour::start(engine, driver, rng.u16(1..=2)));
     let mut visit =
-        |with: &mut Neighbour, rounds| with.exchange_visits(engine, dice.u64(..), rounds);
+        |with: &mut Neighbour, rounds| with.exchange_visits(engine, rng.u64(..), rounds);
     let mut welcome = lasting.each_mut().map(|with| visit(with, ROUNDS_PER_CYCLE));
     let mut stranded = doomed.each_mut().map(|with| visit(with, usize::MAX));
     for _ in 0..ROUNDS_PER_CYCLE {

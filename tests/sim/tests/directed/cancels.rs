@@ -225,18 +225,19 @@ fn work_counts_as_cancelled_once_and_a_flush_or_a_sent_notification_never() -> R
     let (mut world, side) = connected(env, &plans::<2>(plain));
     stall(&world, 0, 0, true);
     let mut caller = world.on(side);
-    let (put, letter, flush) =
+    let (put, notification, flush) =
         (caller.submit(OperationKind::Put(8))?, caller.notify(8)?, caller.flush()?);
     let batch =
         caller.submit_batch(&BatchSpec::of([OperationKind::Put(0), OperationKind::Put(8)]))?;
     let task = tasks(&world, batch)[1];
-    for (work, count) in [(flush, 0), (letter, 0), (put, 1), (put, 1), (task, 2), (batch, 2)] {
+    for (work, count) in [(flush, 0), (notification, 0), (put, 1), (put, 1), (task, 2), (batch, 2)]
+    {
         world.on(side).cancel(work)?;
         let endpoint = world.on(side).endpoint();
         assert_eq!(world.nodes[0].worker.endpoint_counters(endpoint)?.cancellations, count);
     }
     stall(&world, 0, 0, false);
-    assert_done(&mut world, &[put, letter, flush]);
+    assert_done(&mut world, &[put, notification, flush]);
     Ok(())
 }
 

@@ -202,9 +202,9 @@ fn a_notification_that_the_peer_has_not_confirmed_is_told_as_lost_unless_by_an_a
         let env = &mut Environment::default();
         let (mut world, side) = connected(env, &plans::<2>(plain));
         world.stop(1, StopKind::Frozen);
-        let letter = world.on(side).notify(8)?;
+        let notification = world.on(side).notify(8)?;
         run(&mut world);
-        assert_eq!(result(&world, letter), Some(Ok(0)));
+        assert_eq!(result(&world, notification), Some(Ok(0)));
         if is_aborted {
             world.on(side).abort()?
         } else {

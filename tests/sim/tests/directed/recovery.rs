@@ -268,12 +268,15 @@ fn a_notification_that_is_lost_ends_only_when_it_has_been_sent_again() -> Result
     let env = &mut Environment::default();
     let (mut world, side) = connected(env, &plans::<2>(plain));
     set_pace(Pace::Manual);
-    let letter = world.on(side).notify(8)?;
+    let notification = world.on(side).notify(8)?;
     world.fail_lane(0, 0);
     run(&mut world);
-    assert_eq!((world.nodes[0].worker.counters().lanes_retired, result(&world, letter)), (1, None));
+    assert_eq!(
+        (world.nodes[0].worker.counters().lanes_retired, result(&world, notification)),
+        (1, None)
+    );
     set_pace(Pace::Automatic);
-    assert_done(&mut world, &[letter]);
+    assert_done(&mut world, &[notification]);
     Ok(())
 }
 
@@ -320,10 +323,10 @@ fn a_notification_that_arrives_does_not_clear_a_lane_that_keeps_losing_a_put() -
     let (mut world, side) = connected(env, &plans::<2>(|plan| plan.areas.push(AreaPlan::UNKEYED)));
     let put = world.on(side).submit(OperationSpec { remote: 1, ..OperationKind::Put(8).into() })?;
     (0..2).for_each(|_| lose(&mut world, put));
-    let letter = world.on(side).notify(8)?;
+    let notification = world.on(side).notify(8)?;
     run_alone(&mut world);
     world.nodes[0].take_completions();
-    assert_eq!([put, letter].map(|work| result(&world, work)), [None, Some(Ok(0))]);
+    assert_eq!([put, notification].map(|work| result(&world, work)), [None, Some(Ok(0))]);
     world.fail_lane(0, 0);
     world.progress(0);
     world.rest();

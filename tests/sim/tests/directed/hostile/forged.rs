@@ -148,8 +148,9 @@ fn credit_for_notifications_that_were_never_sent_is_refused() {
 fn a_notification_beyond_the_credit_is_refused() {
     for (count, expected) in [(2, None), (3, BROKEN)] {
         let reason = reaction(&plans(plain), |world, side| {
-            (2..2 + count)
-                .for_each(|number| inject(world, 0, &[Kind::Letter as u8, number, 0, 0, 0], 4));
+            (2..2 + count).for_each(|number| {
+                inject(world, 0, &[Kind::Notification as u8, number, 0, 0, 0], 4)
+            });
             run(world);
             assert_eq!(reasons(world, side)[0], expected);
             _ = world.on(side).abort();

@@ -28,7 +28,7 @@ enum Kind {
     Probe = 7,
     Reply = 8,
     Completion = 9,
-    Letter = 10,
+    Notification = 10,
     Credit = 12,
     Completions = 13,
 }
