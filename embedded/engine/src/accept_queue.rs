@@ -15,9 +15,17 @@ pub(crate) struct QueuedConnection<S> {
     since_us: u64,
 }
 
-pub(crate) struct AcceptQueue<'a, S>(pub &'a mut [Option<QueuedConnection<S>>]);
+pub(crate) struct AcceptQueue<'a, S> {
+    places: &'a mut [Option<QueuedConnection<S>>],
+    /// Whether the last turn had no place for a new caller, so that one may be waiting with the board.
+    was_full: bool,
+}
 
-impl<S: tidewire_channel::Stream> AcceptQueue<'_, S> {
+impl<'a, S: tidewire_channel::Stream> AcceptQueue<'a, S> {
+    pub const fn new(places: &'a mut [Option<QueuedConnection<S>>]) -> Self {
+        Self { places, was_full: false }
+    }
+
     /// Drops the connections whose time is up, and takes at most one new one. Returns whether it took one.
     pub fn accept(
         &mut self,
@@ -28,11 +36,11 @@ impl<S: tidewire_channel::Stream> AcceptQueue<'_, S> {
         let age_us = |place: &Option<QueuedConnection<S>>| {
             place.as_ref().map_or(u64::MAX, |it| now_us.saturating_sub(it.since_us))
         };
-        self.0.iter_mut().filter(|place| age_us(place) >= timeout_us).for_each(dismiss);
-        let oldest = self.0.iter_mut().max_by_key(|place| age_us(place));
-        let Some(place) = oldest.filter(|place| age_us(place) >= timeout_us / GRACE_DIVISOR) else {
-            return false;
-        };
+        self.places.iter_mut().filter(|place| age_us(place) >= timeout_us).for_each(dismiss);
+        let oldest = self.places.iter_mut().max_by_key(|place| age_us(place));
+        let place = oldest.filter(|place| age_us(place) >= timeout_us / GRACE_DIVISOR);
+        self.was_full = place.is_none();
+        let Some(place) = place else { return false };
         let Some(stream) = board.accept() else { return false };
         dismiss(place);
         *place = Some(QueuedConnection {
@@ -45,7 +53,7 @@ impl<S: tidewire_channel::Stream> AcceptQueue<'_, S> {
 
     /// Listens to the connections, and takes out one whose request is whole.
     pub fn next_request(&mut self) -> Option<(QueuedConnection<S>, Intent)> {
-        self.0.iter_mut().find_map(|place| {
+        self.places.iter_mut().find_map(|place| {
             let QueuedConnection { stream, incoming, .. } = place.as_mut()?;
             let result = incoming.advance(stream).transpose()?;
             place.take().zip(result.ok())
@@ -55,16 +63,16 @@ impl<S: tidewire_channel::Stream> AcceptQueue<'_, S> {
     /// Keeps a connection that [`next_request`](Self::next_request) has given, until it has been sent its denial.
     pub fn deny(&mut self, mut pending: QueuedConnection<S>, denial: Denial) {
         pending.incoming.deny(denial);
-        if let Some(place) = self.0.iter_mut().find(|place| place.is_none()) {
+        if let Some(place) = self.places.iter_mut().find(|place| place.is_none()) {
             *place = Some(pending);
         }
     }
 
-    /// When the oldest connection has its grace, or else its time, behind it.
+    /// When the oldest connection's time is up, or sooner when its grace ends, if a new caller may be waiting for that.
     pub fn deadline_us(&self, timeout_us: u64) -> Option<u64> {
-        let is_full = self.0.iter().all(Option::is_some);
-        let since_us = self.0.iter().flatten().map(|pending| pending.since_us).min()?;
-        Some(since_us.saturating_add(if is_full { timeout_us / GRACE_DIVISOR } else { timeout_us }))
+        let since_us = self.places.iter().flatten().map(|pending| pending.since_us).min()?;
+        let age_us = if self.was_full { timeout_us / GRACE_DIVISOR } else { timeout_us };
+        Some(since_us.saturating_add(age_us))
     }
 }
 

@@ -74,7 +74,7 @@ impl<'a, B: Board, R: Rail<B> + Driver<M>, M: Memory> Engine<'a, B, R, M> {
             board,
             timeout_us: config.timeout_us,
             connections: storage.connections,
-            accept_queue: AcceptQueue(storage.pending),
+            accept_queue: AcceptQueue::new(storage.pending),
             lanes: storage.lanes,
             names: Names(storage.names),
             message: storage.message,

@@ -4,6 +4,7 @@ use crate::board::{Machine, Socket};
 use crate::{PATIENCE, PATIENCE_US, TOKEN, settings};
 use std::io::Read;
 use std::net::TcpStream;
+use std::time::Duration;
 use tidewire::{Driver, Reason, Rights};
 use tidewire_embedded::channel::frame::Message;
 use tidewire_embedded::channel::names::Question;
@@ -63,17 +64,39 @@ fn a_peer_that_never_answers_times_out() {
     assert_eq!(firmware.wait_connected(endpoint, PATIENCE_US), Err(ending));
 }
 
-#[test]
-fn silent_strangers_make_way_for_a_caller() {
-    let (mut firmware, host) = (boot(), host(1));
+/// Fills the accept queue with callers that say nothing, oldest first.
+fn silent_strangers(firmware: &mut Firmware) -> [TcpStream; 2] {
     let listener = firmware.board().listener.local_addr().unwrap();
-    let [mut oldest, _second] = [(); 2].map(|()| {
+    [(); 2].map(|()| {
         let stranger = TcpStream::connect(listener).unwrap();
         // A turn is busy only when it has taken one.
         while !firmware.progress(1) {}
         firmware.board().skipped += PATIENCE / 1000;
         stranger
-    });
+    })
+}
+
+#[test]
+fn an_idle_engine_with_silent_callers_never_gives_the_same_deadline_twice() {
+    let mut firmware = boot();
+    let _strangers = silent_strangers(&mut firmware);
+    let mut sleeps = 0;
+    while let Some(deadline_us) = firmware.deadline_us() {
+        let board = firmware.board();
+        let sleep = Duration::from_micros(deadline_us.saturating_sub(board.now_us()));
+        board.skipped += sleep;
+        while firmware.progress(1) {}
+        assert_ne!(firmware.deadline_us(), Some(deadline_us));
+        sleeps += 1;
+    }
+    assert!(sleeps >= 2, "one ends the oldest caller's grace, and one its time");
+}
+
+#[test]
+fn silent_strangers_make_way_for_a_caller() {
+    let (mut firmware, host) = (boot(), host(1));
+    let listener = firmware.board().listener.local_addr().unwrap();
+    let [mut oldest, _second] = silent_strangers(&mut firmware);
     firmware.board().skipped += PATIENCE / 4;
     let peer = host.connect(listener.into()).unwrap();
     let event = firmware.wait_for(PATIENCE_US, |it| Ok(it.worker().event()));
