@@ -87,7 +87,7 @@ impl Host {
     fn grant(&mut self, notice: &OwnedNotification) {
         let guest = notice.peer().id();
         // What a killed guest has sent can be read after the news of its end.
-        if notice.peer().info().is_err() {
+        if notice.peer().has_ended() {
             return;
         }
         match GuestRequest::decode(notice.bytes()) {
