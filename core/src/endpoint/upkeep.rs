@@ -373,7 +373,15 @@ impl<D: Driver<M>, M> Peer<'_, '_, D, M> {
         }
         let endpoint = &*self.endpoint;
         let has_work = endpoint.has_work() || endpoint.was_closed || endpoint.outbox.has_unread();
-        self.lanes[ordinal].state.renew(has_work);
+        let lane = &mut self.lanes[ordinal];
+        if HAS_REROUTING && lane.state.has_reached_peer() {
+            // The caller may have chosen others before it heard that these work.
+            lane.next_rails = None;
+        }
+        if endpoint.session == Session::Joining {
+            lane.state.accept_peers_probe();
+        }
+        lane.state.renew(has_work);
         self.move_lane(ordinal);
         self.shared.slotless_work.advance();
         let state = &self.lanes[ordinal].state;

@@ -75,6 +75,10 @@ pub(crate) struct LaneState {
     peer_address: Option<LaneAddress>,
     peer_is_connected: bool,
     peer_is_closed: bool,
+    /// Whether this side's probe has come back in this generation.
+    is_proved: bool,
+    /// The same for the peer, which says so when it closes its end.
+    peer_is_proved: bool,
     stop_cause: Option<StopCause>,
     /// Generations in a row that failed without finishing any work.
     faults: u8,
@@ -138,6 +142,8 @@ impl LaneState {
             peer_address: None,
             peer_is_connected: false,
             peer_is_closed: false,
+            is_proved: false,
+            peer_is_proved: false,
             stop_cause: None,
             faults,
             losses: 0,
@@ -188,6 +194,20 @@ impl LaneState {
     pub fn prove(&mut self) {
         if matches!(self.phase, LanePhase::Proving) {
             (self.phase, self.deadline_us) = (LanePhase::Live, None);
+            (self.is_proved, self.is_on_probation, self.is_on_trial) = (true, false, false);
+        }
+    }
+
+    /// Whether either side's probe has come back in this generation. Once it is retired, both sides give the same answer.
+    pub const fn has_reached_peer(&self) -> bool {
+        self.is_proved || self.peer_is_proved
+    }
+
+    /// Lets the peer's probe stand for this side's in a retired generation. The peer posts work as soon as its own has
+    /// come back, and a refusal of that work breaks the lane, whether or not this side's probe has been answered.
+    pub const fn accept_peers_probe(&mut self) {
+        if self.peer_is_proved && self.is_on_probation {
+            (self.stop_cause, self.faults) = (None, 0);
             (self.is_on_probation, self.is_on_trial) = (false, false);
         }
     }
@@ -271,8 +291,8 @@ impl LaneState {
             LaneNews::Opened(address) => self.peer_address = Some(address),
             LaneNews::Connected => self.peer_is_connected = true,
             LaneNews::Rails(_) => {}
-            LaneNews::Closed => {
-                self.peer_is_closed = true;
+            LaneNews::Closed { is_proved } => {
+                (self.peer_is_closed, self.peer_is_proved) = (true, is_proved);
                 self.stop(
                     if self.peer_is_connected { StopCause::Asked } else { StopCause::Setup },
                     drains,
@@ -358,7 +378,10 @@ impl LaneState {
             LanePhase::Draining(_) | LanePhase::Stopped => {
                 (LanePhase::Closing, LaneAction::Step(LaneStep::Close))
             }
-            LanePhase::Closed => (LanePhase::AwaitingClosure, LaneAction::Tell(LaneNews::Closed)),
+            LanePhase::Closed => (
+                LanePhase::AwaitingClosure,
+                LaneAction::Tell(LaneNews::Closed { is_proved: self.is_proved }),
+            ),
             _ => return None,
         };
         self.phase = phase;

@@ -201,7 +201,10 @@ pub enum LaneNews {
     /// Its side is connected.
     Connected,
     /// Its side is closed, and nothing more lands through it. The receiver does the same.
-    Closed,
+    Closed {
+        /// Whether its probe has come back in this generation.
+        is_proved: bool,
+    },
     /// The caller's word on the rails that the lane joins when it is next opened, if it is to be.
     Rails(Option<RailPair>),
 }
@@ -257,7 +260,7 @@ impl<'a> ControlMessage<RailOffers<'a>> {
                         LaneNews::Opened(reader.bytes(length.into())?.try_into().ok()?)
                     }
                     3 => LaneNews::Connected,
-                    _ => LaneNews::Closed,
+                    _ => LaneNews::Closed { is_proved: reader.get::<u8>()? != 0 },
                 },
             },
             5 => Self::Goodbye(
@@ -300,10 +303,10 @@ impl<R: Rails> ControlMessage<R> {
                 out.put(if pair.is_some() { 8u8 } else { 9 }).put(ordinal).put(generation);
                 pair.into_iter().fold(&mut out, Writer::put)
             }
-            Self::Lane { ordinal, generation, news } => out
-                .put(if matches!(news, LaneNews::Connected) { 3u8 } else { 4 })
-                .put(ordinal)
-                .put(generation),
+            Self::Lane { ordinal, generation, news: LaneNews::Closed { is_proved } } => {
+                out.put(4u8).put(ordinal).put(generation).put(u8::from(is_proved))
+            }
+            Self::Lane { ordinal, generation, .. } => out.put(3u8).put(ordinal).put(generation),
             Self::Goodbye(reason, expected) => out
                 .put(5u8)
                 .put(REASONS.iter().position(|&known| known == reason).unwrap_or(0) as u8)
@@ -398,7 +401,8 @@ mod tests {
         let (names, address) = ([1, 0, 2, 0, 0, 0], LaneAddress::from_slice(b"here").unwrap());
         assert_layout(lane(LaneNews::Opened(address)), &[&[2], &names, b"\x04\0here"]);
         assert_layout(lane(LaneNews::Connected), &[&[3], &names]);
-        assert_layout(lane(LaneNews::Closed), &[&[4], &names]);
+        assert_layout(lane(LaneNews::Closed { is_proved: false }), &[&[4], &names, &[0]]);
+        assert_layout(lane(LaneNews::Closed { is_proved: true }), &[&[4], &names, &[1]]);
         let pair = RailPair { caller: 5, callee: 6 };
         assert_layout(lane(LaneNews::Rails(Some(pair))), &[&[8], &names, &[5, 0, 6, 0]]);
         assert_layout(lane(LaneNews::Rails(None)), &[&[9], &names]);

@@ -2,8 +2,11 @@
 
 use tidewire_core::driver::Fabric;
 use tidewire_core::{Error, Failure, Reason, WorkerId};
-use tidewire_loopback::{Action, Pace};
-use tidewire_sim::{ControlInput, Environment, NodePlan, OperationKind, SideId, World, network};
+use tidewire_loopback::{Action, Pace, Step};
+use tidewire_sim::{
+    AreaPlan, ControlInput, Environment, NodePlan, OperationKind, OperationSpec, SideId, World,
+    network,
+};
 
 use crate::scene::*;
 
@@ -110,21 +113,65 @@ fn a_peer_that_does_not_retire_a_lane_times_out() -> Result<(), Error> {
     Ok(())
 }
 
+/// Has the first node call the second, and lets only the probe of `node` come back. Returns that node's side.
+fn connect_one_side(world: &mut World<'_>, node: usize) -> SideId {
+    set_pace(Pace::Manual);
+    let caller = world.connect(0, 1);
+    let side = [caller, caller.peer()][node];
+    while world.history()[side].connected.is_none() {
+        run(world);
+        take_step_of(world, node);
+    }
+    assert!(world.history()[side.peer()].connected.is_none());
+    side
+}
+
+fn take_step_of(world: &mut World<'_>, node: usize) {
+    let is_own = |step: &Step| world.nodes[node].ports.contains(&step.port);
+    if let Some(step) = steps().into_iter().find(|it| is_own(it) && it.action != Action::Fail) {
+        world.take(step);
+    }
+}
+
+#[test]
+fn a_lane_that_one_side_has_proved_outlives_a_refusal_before_the_other_sides_probe()
+-> Result<(), Error> {
+    for (node, reroutes, planes) in
+        [0, 1].into_iter().flat_map(|it| [(it, false, 1), (it, true, 1), (it, true, 2)])
+    {
+        let mut nodes = plans::<2>(|plan| {
+            (plan.rails[0].fabric, plan.grows, plan.planes) = (Fabric::ROCE, reroutes, vec![0]);
+            plan.areas.push(AreaPlan::KEYED);
+        });
+        let rail = nodes[1].rails[0];
+        (nodes[1].rails, nodes[1].planes) = (vec![rail; planes], (0..planes as u8).collect());
+        let env = &mut Environment::default();
+        let mut world = World::new(env, &nodes);
+        let side = connect_one_side(&mut world, node);
+        world.deregister(1 - node, 1)?;
+        let refused =
+            world.on(side).submit(OperationSpec { remote: 1, ..OperationKind::Put(8).into() })?;
+        while result(&world, refused).is_none() {
+            run(&mut world);
+            take_step_of(&mut world, node);
+        }
+        assert_eq!(result(&world, refused), Some(Err(Failure::WrongKey)));
+        set_pace(Pace::Automatic);
+        world.on(side).acknowledge()?;
+        let put = world.on(side).submit(OperationKind::Put(8))?;
+        assert_done(&mut world, &[put]);
+        assert_eq!(reasons(&world, side), [None, None]);
+        assert!(world.history()[side.peer()].connected.is_some());
+    }
+    Ok(())
+}
+
 #[test]
 fn a_callee_hears_of_a_caller_that_has_come_and_gone_before_its_own_probe_came_back()
 -> Result<(), Error> {
     let env = &mut Environment::default();
     let mut world = World::new(env, &plans::<2>(|plan| plan.rails[0].fabric = Fabric::ROCE));
-    set_pace(Pace::Manual);
-    let side = world.connect(0, 1);
-    while world.history()[side].connected.is_none() {
-        run(&mut world);
-        let port = world.nodes[0].ports[0];
-        let step =
-            steps().into_iter().find(|step| step.port == port && step.action != Action::Fail);
-        step.into_iter().for_each(|step| world.take(step));
-    }
-    assert!(world.history()[side.peer()].connected.is_none());
+    let side = connect_one_side(&mut world, 0);
     world.on(side).close()?;
     run(&mut world);
     set_pace(Pace::Automatic);
