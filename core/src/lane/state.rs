@@ -194,6 +194,10 @@ impl LaneState {
     pub fn prove(&mut self) {
         if matches!(self.phase, LanePhase::Proving) {
             (self.phase, self.deadline_us) = (LanePhase::Live, None);
+            if self.is_on_trial() {
+                // Its failures were those of rails that do not reach each other.
+                self.clear_failures();
+            }
             (self.is_proved, self.is_on_probation, self.is_on_trial) = (true, false, false);
         }
     }

@@ -94,7 +94,12 @@ fn is_reason(history: &History, side: SideId, reason: Reason, ended: Tick) -> bo
         Reason::TimedOut => history.has_short_timeouts || causes::has_stopped(history, side, ended),
         // Without failover, the lanes that a peer closes can end it before the goodbye does.
         Reason::NoLane => {
+            // The time to connect may run out after a pair of rails has failed its trial.
+            let is_unjoined = own.connected.is_none() || peer.connected.is_none();
             causes::may_lose_lane(history, side, ended)
+                || history.has_planes
+                    && is_unjoined
+                    && is_reason(history, side, Reason::TimedOut, ended)
                 || !own.failover && peer.ended.is_some_and(|(_, why)| why != Reason::NoLane)
         }
         _ => false,

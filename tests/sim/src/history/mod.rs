@@ -77,6 +77,8 @@ pub struct History {
     pub(crate) areas: Vec<Area>,
     /// Whether timeouts are so short that ordinary delays exceed them.
     pub(crate) has_short_timeouts: bool,
+    /// Whether some rails do not reach each other.
+    pub(crate) has_planes: bool,
     /// Whether some node lies.
     pub(crate) hostile: bool,
     /// When all faults had been healed, and all their consequences had passed.

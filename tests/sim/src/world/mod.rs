@@ -89,6 +89,8 @@ impl<'a> World<'a> {
         env.history.take();
         env.history.borrow_mut().traced = env.traced;
         env.history.borrow_mut().posts = vec![(0, 0); plans.len()];
+        env.history.borrow_mut().has_planes =
+            plans.iter().flat_map(|it| &it.planes).any(|&it| it != 0);
         let env = &*env;
         let (nodes, regions) = (plans.iter().enumerate())
             .map(|(index, plan)| {

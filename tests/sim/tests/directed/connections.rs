@@ -4,8 +4,8 @@ use tidewire_core::driver::Fabric;
 use tidewire_core::{Error, Failure, Reason, WorkerId};
 use tidewire_loopback::{Action, Pace, Step};
 use tidewire_sim::{
-    AreaPlan, ControlInput, Environment, NodePlan, OperationKind, OperationSpec, SideId, World,
-    network,
+    AreaPlan, ControlInput, Environment, NodePlan, OperationKind, OperationSpec, SideId, StopKind,
+    World, network,
 };
 
 use crate::scene::*;
@@ -178,5 +178,22 @@ fn a_callee_hears_of_a_caller_that_has_come_and_gone_before_its_own_probe_came_b
     assert_sound(&mut world);
     assert!(world.history()[side.peer()].connected.is_some());
     assert_eq!(reasons(&world, side), [Some(Reason::Closed), Some(Reason::PeerClosed)]);
+    Ok(())
+}
+
+#[test]
+fn a_pair_of_rails_that_failed_its_trial_is_not_blamed_for_a_silent_peer() -> Result<(), Error> {
+    let mut nodes = plans::<2>(|plan| {
+        (plan.rails[0].fabric, plan.grows) = (Fabric::ROCE, true);
+        plan.planes = vec![1];
+    });
+    let rail = nodes[1].rails[0];
+    (nodes[1].rails, nodes[1].planes) = (vec![rail; 2], vec![0, 1]);
+    let env = &mut Environment::default();
+    let (mut world, side) = connected(env, &nodes);
+    world.stop(1, StopKind::CutOff);
+    world.on(side).submit(OperationKind::Put(8))?;
+    assert_sound(&mut world);
+    assert_eq!(reasons(&world, side)[0], Some(Reason::TimedOut));
     Ok(())
 }
