@@ -64,9 +64,7 @@ impl WorkerFlushes {
         let (mut next, slots) = (start, tables.connections.capacity());
         while next < slots.min(start + SLOTS_PER_STEP * tables.shared.budget.steps) {
             let slot = EndpointIndex::new(next);
-            if takes_flushes(tables, slot)
-                && tables.step(slot, |step| step.peer.needs_nested_flush())
-            {
+            if takes_flushes(tables, slot) && tables.borrow(slot).peer.needs_nested_flush() {
                 let held = tables.endpoint(slot).held();
                 if tables.requests.make_room(Reserve::Nested, held).is_err() {
                     break;

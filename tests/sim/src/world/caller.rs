@@ -209,6 +209,8 @@ impl Caller<'_, '_> {
             let history = &mut *self.history.borrow_mut();
             history.note(format_args!("work {} is refused: {error:?}", id.0));
             history.retract(id);
+            // The worker then serves each busy endpoint once more before it is idle, which takes small turns a while.
+            self.node.is_asleep &= self.node.plan.budget.is_none();
         })?;
         self.node.wake();
         self.node.requests.extend(request.map(|request| (request, id)));

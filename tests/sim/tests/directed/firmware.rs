@@ -56,3 +56,25 @@ fn a_peer_without_messages_gets_native_work_and_the_rest_is_refused() -> Result<
     assert_eq!(posted(Kind::Send), 0);
     Ok(())
 }
+
+#[test]
+fn small_turns_come_to_rest_while_a_flush_of_the_worker_waits_for_room() -> Result<(), Error> {
+    let env = &mut Environment::default();
+    let nodes = plans::<3>(|plan| {
+        narrow(plan);
+        (plan.budget, plan.limits.requests) = (Some(1), 8);
+    });
+    let (mut world, first) = connected(env, &nodes);
+    let second = world.connect(0, 2);
+    world.settle();
+    (0..2).for_each(|lane| stall(&world, 0, lane, true));
+    let sides = [first, second].into_iter().cycle();
+    let mut works =
+        Vec::from_iter(sides.map_while(|side| world.on(side).submit(OperationKind::Put(8)).ok()));
+    works.push(world.on(first).flush_all()?);
+    (0..5).for_each(|_| run_alone(&mut world));
+    assert!(world.nodes[0].is_asleep);
+    (0..2).for_each(|lane| stall(&world, 0, lane, false));
+    assert_done(&mut world, &works);
+    Ok(())
+}
