@@ -127,6 +127,8 @@ impl Caller<'_, '_> {
         id: u32,
         is_valid: bool,
     ) {
+        // A task that waits reads its next id in every turn, and fails if that is no longer valid.
+        self.node.wake();
         let history = &mut *self.history.borrow_mut();
         let now = history.note(format_args!("id {rank} at end {end} of work {} is {id}", task.0));
         let place = history[task].ids[end].expect("the task has ids at this end");
