@@ -86,6 +86,10 @@ impl Ticket {
     }
 }
 
+/// What a full accept queue answers in place of a ticket, to a caller that has been slow with its own. It is the
+/// control frame of [`Denial::TryAgain`](crate::Denial::TryAgain), since the queue cannot yet tell that this is a lane.
+pub const TRY_AGAIN: [u8; 4] = [2, 0, 5, crate::Denial::TryAgain as u8];
+
 impl fmt::Debug for Ticket {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Ticket").field("lane", &self.lane).finish_non_exhaustive()

@@ -171,7 +171,7 @@ impl<M: Memory + Clone> Tcp<M> {
         let payload_bytes = self.lanes.with(lane, |open| {
             let payload_bytes = open.advance(&mut self.read_buffer);
             if payload_bytes.is_none() && self.read_buffer.release() {
-                open.wake(EventFlags::IN);
+                open.wake(EventFlags::IN, &self.poller);
             }
             payload_bytes
         });
@@ -190,7 +190,7 @@ impl<M: Memory + Clone> Tcp<M> {
             self.poll_epoll();
         }
         if let Some(lane) = hot_lane {
-            self.lanes.with(lane, |lane| lane.wake(EventFlags::IN));
+            self.lanes.with(lane, |lane| lane.wake(EventFlags::IN, &self.poller));
         }
     }
 
@@ -213,7 +213,9 @@ impl<M: Memory + Clone> Tcp<M> {
         let (events, mut has_ticked) = (self.poller.ready(&mut room), false);
         for &event in events {
             match PollKey::of(event) {
-                PollKey::Lane(lane) => _ = self.lanes.with(lane, |lane| lane.wake(event.flags)),
+                PollKey::Lane(lane) => {
+                    _ = self.lanes.with(lane, |lane| lane.wake(event.flags, &self.poller))
+                }
                 PollKey::Timer => has_ticked = true,
             }
         }

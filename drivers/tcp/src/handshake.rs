@@ -5,7 +5,7 @@ use std::mem::replace;
 use std::net::SocketAddr;
 
 use rustix::io::{Errno, Result as Io};
-use tidewire_channel::lane::tcp::Ticket;
+use tidewire_channel::lane::tcp::{TRY_AGAIN, Ticket};
 
 use crate::error::{PROTOCOL_ERROR, SocketFailure, Step};
 use crate::poller::{PollKey, Poller};
@@ -26,13 +26,15 @@ enum HandshakePhase {
 pub(crate) struct Handshake {
     own: Ticket,
     peer: Option<Ticket>,
+    /// The peer's listener, if this side dials.
+    listener: Option<SocketAddr>,
     phase: HandshakePhase,
     ticks: u32,
 }
 
 impl Handshake {
     pub const fn new(own: Ticket) -> Self {
-        Self { own, peer: None, phase: HandshakePhase::Waiting, ticks: 0 }
+        Self { own, peer: None, listener: None, phase: HandshakePhase::Waiting, ticks: 0 }
     }
 
     /// Whether this is the lane's own ticket.
@@ -47,8 +49,12 @@ impl Handshake {
         listener: Option<SocketAddr>,
         poller: &Poller,
     ) -> Result<(), SocketFailure> {
-        self.peer = Some(peer);
-        if let Some(listener) = listener {
+        (self.peer, self.listener) = (Some(peer), listener);
+        self.dial(poller)
+    }
+
+    fn dial(&mut self, poller: &Poller) -> Result<(), SocketFailure> {
+        if let Some(listener) = self.listener {
             let socket = Socket::dial(listener, poller, PollKey::Lane(self.own.lane));
             self.phase =
                 HandshakePhase::Dialling(socket.map_err(|errno| SocketFailure(Step::Dial, errno))?);
@@ -67,7 +73,7 @@ impl Handshake {
 
     /// Takes the handshake as far as it can go now. Returns the lane's connection once there is
     /// one, and fails once there can be none.
-    pub fn advance(&mut self) -> Result<Option<Socket>, SocketFailure> {
+    pub fn advance(&mut self, poller: &Poller) -> Result<Option<Socket>, SocketFailure> {
         let greeting = |errno| SocketFailure(Step::Greet, errno);
         self.phase = match (replace(&mut self.phase, HandshakePhase::Waiting), self.peer) {
             (HandshakePhase::Greeted(socket), Some(peer)) => {
@@ -95,6 +101,10 @@ impl Handshake {
                 let count = socket.read(more).map_err(greeting)?;
                 answer.extend(more[..count].iter().copied());
                 match Ticket::decode(&answer) {
+                    Err(_) if answer == TRY_AGAIN => return self.dial(poller).map(|()| None),
+                    Err(_) if TRY_AGAIN.starts_with(&answer) => {
+                        HandshakePhase::AwaitingAnswer(socket, answer)
+                    }
                     Ok(None) => HandshakePhase::AwaitingAnswer(socket, answer),
                     Ok(Some(ticket)) if self.has(ticket) => return Ok(Some(socket)),
                     _ => return Err(greeting(PROTOCOL_ERROR)),

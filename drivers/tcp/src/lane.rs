@@ -96,7 +96,7 @@ impl<M: Memory + Clone> Lane<M> {
         (self.is_connected, self.peer) = (true, listener.or(self.peer));
         if let LaneState::Handshake(handshake) = &mut self.state {
             match handshake.begin(peer, listener, poller) {
-                Ok(()) => self.advance_handshake(),
+                Ok(()) => self.advance_handshake(poller),
                 Err(failure) => self.fail(failure),
             }
         }
@@ -113,13 +113,13 @@ impl<M: Memory + Clone> Lane<M> {
         {
             self.peer = socket.peer();
             handshake.admit(socket);
-            self.advance_handshake();
+            self.advance_handshake(poller);
         }
     }
 
-    fn advance_handshake(&mut self) {
+    fn advance_handshake(&mut self, poller: &Poller) {
         let LaneState::Handshake(handshake) = &mut self.state else { return };
-        match handshake.advance() {
+        match handshake.advance(poller) {
             Ok(None) => {}
             Ok(Some(socket)) => {
                 self.state = LaneState::Connected(Connected {
@@ -213,8 +213,10 @@ impl<M: Memory + Clone> Lane<M> {
     }
 
     /// Notes that the lane's socket is ready.
-    pub fn wake(&mut self, flags: EventFlags) {
-        let LaneState::Connected(stream) = &mut self.state else { return self.advance_handshake() };
+    pub fn wake(&mut self, flags: EventFlags, poller: &Poller) {
+        let LaneState::Connected(stream) = &mut self.state else {
+            return self.advance_handshake(poller);
+        };
         stream.may_have_input |= flags != EventFlags::OUT;
         if flags.contains(EventFlags::OUT) {
             self.send(false);

@@ -1,9 +1,11 @@
 //! Strangers, peers that break the format, and connections that cannot be made.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::Duration;
 
+use tidewire_channel::Denial;
+use tidewire_channel::frame::Frame;
 use tidewire_channel::lane::tcp::Ticket;
 use tidewire_core::driver::{Cause, LaneId, Payload, Setup};
 use tidewire_tcp::Tcp;
@@ -103,6 +105,24 @@ fn a_listener_that_answers_without_the_secret_gets_no_frame() {
     let (cause, text) = rail.failure(LANE);
     assert_eq!((cause, rail.finished), (Cause::BadResponse, 0));
     assert!(text.contains("is not the peer"), "{text}");
+}
+
+#[test]
+fn a_lane_that_a_full_accept_queue_has_sent_away_dials_again() {
+    let (mut rail, listener) = (Rail::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut denial = Vec::new();
+    Frame::Denial(Denial::TryAgain).encode(&mut |bytes| denial.extend(bytes));
+    dial(&mut rail, &listener).write_all(&denial).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let (mut second, mut ticket) = (None, [0; Ticket::BYTES]);
+    until("a second call with the ticket", || {
+        rail.poll();
+        assert_eq!(rail.failures, []);
+        second = second.take().or_else(|| Some(listener.accept().ok()?.0));
+        second.as_ref().is_some_and(|it| it.set_nonblocking(true).and(it.peek(&mut [0])).is_ok())
+    });
+    second.unwrap().read_exact(&mut ticket).unwrap();
+    assert_eq!(ticket, STRANGER.encode());
 }
 
 #[test]
