@@ -5,13 +5,17 @@ use std::{fmt, fs, thread};
 use tidewire_test_support::process::{mappings, open_files};
 
 /// The allocator keeps a varying part of what was freed.
-const RESIDENT_SLACK_KIB: usize = 2048;
+const PRIVATE_SLACK_KIB: usize = 2048;
 /// Other threads free what a cycle has left, and have this long for it.
 const SETTLING: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Holdings {
-    resident_kib: usize,
+    /// Private memory that is resident.
+    private_kib: usize,
+    /// Shared memory that is mapped. It counts in full, since a lane's ring becomes resident only as
+    /// bursts reach further into it.
+    shared_kib: usize,
     descriptors: usize,
     mappings: usize,
     threads: usize,
@@ -25,7 +29,8 @@ impl Holdings {
             value.split_whitespace().next().unwrap().parse().unwrap()
         };
         Self {
-            resident_kib: field("VmRSS:"),
+            private_kib: field("RssAnon:"),
+            shared_kib: shared_bytes() >> 10,
             descriptors: open_files().len(),
             mappings: mappings(""),
             threads: field("Threads:"),
@@ -48,7 +53,8 @@ impl Holdings {
         let started = Instant::now();
         loop {
             let now = Self::now();
-            if now.resident_kib <= warm.resident_kib + RESIDENT_SLACK_KIB
+            if now.private_kib <= warm.private_kib + PRIVATE_SLACK_KIB
+                && now.shared_kib <= warm.shared_kib
                 && now.descriptors <= warm.descriptors
                 && now.mappings <= warm.mappings
                 && now.threads <= warm.threads
@@ -61,12 +67,23 @@ impl Holdings {
     }
 }
 
+fn shared_bytes() -> usize {
+    let length = |line: &str| {
+        let (range, permissions) = line.split_once(' ')?;
+        let (start, end) = range.split_once('-')?;
+        let address = |hex| usize::from_str_radix(hex, 16).unwrap();
+        permissions[3..].starts_with('s').then(|| address(end) - address(start))
+    };
+    fs::read_to_string("/proc/self/maps").unwrap().lines().filter_map(length).sum()
+}
+
 impl fmt::Display for Holdings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { resident_kib, descriptors, mappings, threads } = self;
+        let Self { private_kib, shared_kib, descriptors, mappings, threads } = self;
         write!(
             out,
-            "{resident_kib} KiB resident, {descriptors} descriptors, {mappings} mappings, {threads} threads"
+            "{private_kib} KiB private, {shared_kib} KiB shared, {descriptors} descriptors, \
+             {mappings} mappings, {threads} threads"
         )
     }
 }

@@ -16,11 +16,15 @@ use tidewire_test_support::PATIENCE;
 use tidewire_test_support::engines::dial;
 use tidewire_test_support::process::{Line, Other, other_plays};
 use tidewire_test_support::settings::on;
+use tidewire_test_support::target::region_of;
 
 const DRIVERS: [Driver; 2] = [Driver::Shm, Driver::Tcp];
 const ROUNDS_PER_CYCLE: usize = 40;
 /// The pause after each round, which leaves the machine usable.
 const REST: Duration = Duration::from_millis(50);
+/// A shm rail takes the slots of its table in turn, so that keys do not come again soon. The
+/// table's pages become resident until each slot has had a region.
+const REGION_SLOTS: usize = 1 << 16;
 
 fn connect(engine: &Engine, address: Address, driver: Driver) -> Peer {
     let peer = dial(engine, address);
@@ -91,10 +95,12 @@ fn run_cycle(engine: &Engine, lasting: &mut [Neighbour; 2], cycle: u64, tally: &
 #[ignore = "it takes 20 minutes: tests/run soak"]
 fn nothing_grows_under_mixed_traffic() {
     other_plays(play_neighbour);
-    let seconds = env::var("TIDEWIRE_SOAK_SECONDS").map_or(Ok(1200), |text| text.parse());
-    let length = Duration::from_secs(seconds.expect("TIDEWIRE_SOAK_SECONDS is a whole number"));
+    let seconds = env::var("TIDEWIRE_TEST_SOAK_SECONDS").map_or(Ok(1200), |text| text.parse());
+    let length =
+        Duration::from_secs(seconds.expect("TIDEWIRE_TEST_SOAK_SECONDS is a whole number"));
     let builder = Engine::builder().drivers(DRIVERS).timeout(PATIENCE).lanes_per_rail(2);
     let engine = builder.build_engine(2).unwrap();
+    (0..REGION_SLOTS).for_each(|_| drop(region_of(&engine, "own", 8)));
     host::start(&engine);
     let mut lasting = DRIVERS.map(|driver| Neighbour::start(&engine, driver, 1));
 
