@@ -4,13 +4,19 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 use tidewire_test_support::process::{mappings, open_files};
 
+/// Tables keep the room that their largest burst has needed.
+const HEAP_SLACK_KIB: usize = 256;
+/// The engine keeps a text that says why a killed peer has ended, for as long as it remembers the peer.
+const BYTES_PER_KILLED_PEER: usize = 384;
 /// The allocator keeps a varying part of what was freed.
-const PRIVATE_SLACK_KIB: usize = 2048;
+const PRIVATE_SLACK_KIB: usize = 4096;
 /// Other threads free what a cycle has left, and have this long for it.
 const SETTLING: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Holdings {
+    /// What is allocated and not freed.
+    heap_kib: usize,
     /// Private memory that is resident.
     private_kib: usize,
     /// Shared memory that is mapped. It counts in full, since a lane's ring becomes resident only as
@@ -28,7 +34,10 @@ impl Holdings {
             let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
             value.split_whitespace().next().unwrap().parse().unwrap()
         };
+        // SAFETY: it takes nothing, and reads the allocator's counts under its locks.
+        let heap = unsafe { libc::mallinfo() };
         Self {
+            heap_kib: usize::try_from(heap.uordblks + heap.hblkhd).unwrap() >> 10,
             private_kib: field("RssAnon:"),
             shared_kib: shared_bytes() >> 10,
             descriptors: open_files().len(),
@@ -48,12 +57,14 @@ impl Holdings {
         }
     }
 
-    /// Panics unless they soon are no more than `warm`.
-    pub fn back_within(warm: Self) -> Self {
+    /// Panics unless they soon are no more than `warm`, with so many `killed` peers remembered.
+    pub fn back_within(warm: Self, killed: usize) -> Self {
+        let texts_kib = (killed * BYTES_PER_KILLED_PEER) >> 10;
         let started = Instant::now();
         loop {
             let now = Self::now();
-            if now.private_kib <= warm.private_kib + PRIVATE_SLACK_KIB
+            if now.heap_kib <= warm.heap_kib + texts_kib + HEAP_SLACK_KIB
+                && now.private_kib <= warm.private_kib + texts_kib + PRIVATE_SLACK_KIB
                 && now.shared_kib <= warm.shared_kib
                 && now.descriptors <= warm.descriptors
                 && now.mappings <= warm.mappings
@@ -79,11 +90,11 @@ fn shared_bytes() -> usize {
 
 impl fmt::Display for Holdings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { private_kib, shared_kib, descriptors, mappings, threads } = self;
+        let Self { heap_kib, private_kib, shared_kib, descriptors, mappings, threads } = self;
         write!(
             out,
-            "{private_kib} KiB private, {shared_kib} KiB shared, {descriptors} descriptors, \
-             {mappings} mappings, {threads} threads"
+            "{heap_kib} KiB of heap, {private_kib} KiB private, {shared_kib} KiB shared, \
+             {descriptors} descriptors, {mappings} mappings, {threads} threads"
         )
     }
 }

@@ -6,6 +6,7 @@
 mod guest;
 mod holdings;
 mod host;
+mod warm_up;
 
 use guest::{Guest, Tally};
 use holdings::Holdings;
@@ -16,15 +17,12 @@ use tidewire_test_support::PATIENCE;
 use tidewire_test_support::engines::dial;
 use tidewire_test_support::process::{Line, Other, other_plays};
 use tidewire_test_support::settings::on;
-use tidewire_test_support::target::region_of;
 
 const DRIVERS: [Driver; 2] = [Driver::Shm, Driver::Tcp];
+const THREADS: usize = 2;
 const ROUNDS_PER_CYCLE: usize = 40;
 /// The pause after each round, which leaves the machine usable.
 const REST: Duration = Duration::from_millis(50);
-/// A shm rail takes the slots of its table in turn, so that keys do not come again soon. The
-/// table's pages become resident until each slot has had a region.
-const REGION_SLOTS: usize = 1 << 16;
 
 fn connect(engine: &Engine, address: Address, driver: Driver) -> Peer {
     let peer = dial(engine, address);
@@ -99,25 +97,25 @@ fn nothing_grows_under_mixed_traffic() {
     let length =
         Duration::from_secs(seconds.expect("TIDEWIRE_TEST_SOAK_SECONDS is a whole number"));
     let builder = Engine::builder().drivers(DRIVERS).timeout(PATIENCE).lanes_per_rail(2);
-    let engine = builder.build_engine(2).unwrap();
-    (0..REGION_SLOTS).for_each(|_| drop(region_of(&engine, "own", 8)));
+    let engine = builder.build_engine(THREADS).unwrap();
     host::start(&engine);
+    warm_up::fill_tables(&engine, THREADS);
     let mut lasting = DRIVERS.map(|driver| Neighbour::start(&engine, driver, 1));
 
     let (started, mut tally, mut cycles) = (Instant::now(), Tally::default(), 0..);
-    let mut run_until = |end: Duration, measure: &dyn Fn() -> Holdings| {
+    let mut run_until = |end: Duration, measure: &dyn Fn(usize) -> Holdings| {
         loop {
             run_cycle(&engine, &mut lasting, cycles.next().unwrap(), &mut tally);
-            let holdings = measure();
+            let holdings = measure((tally.kills as usize).min(THREADS * warm_up::ENDED_PEERS));
             if started.elapsed() >= end {
                 println!("{:4} s: {holdings}", started.elapsed().as_secs());
                 return holdings;
             }
         }
     };
-    let warm = run_until(length / 5, &Holdings::at_rest);
+    let warm = run_until(length / 5, &|_| Holdings::at_rest());
     for tenth in 3..=10 {
-        run_until(length * tenth / 10, &|| Holdings::back_within(warm));
+        run_until(length * tenth / 10, &|killed| Holdings::back_within(warm, killed));
     }
     println!("{tally:?}");
     assert!(tally.tasks_cancelled > 0 && tally.tasks_completed > 0);
