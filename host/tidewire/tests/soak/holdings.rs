@@ -46,14 +46,17 @@ impl Holdings {
         }
     }
 
-    /// Waits until they have stopped changing.
+    /// Waits until they have stopped changing. The heap is left out, since measuring changes it.
     pub fn at_rest() -> Self {
+        let started = Instant::now();
         loop {
             let before = Self::now();
             thread::sleep(Duration::from_millis(300));
-            if Self::now() == before {
-                return before;
+            let now = Self::now();
+            if before == (Self { heap_kib: before.heap_kib, ..now }) {
+                return now;
             }
+            assert!(started.elapsed() < SETTLING, "it still changes, from {before} to {now}");
         }
     }
 
