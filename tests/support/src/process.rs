@@ -125,6 +125,13 @@ pub fn eventually(mut is_so: impl FnMut() -> bool) {
     }
 }
 
+/// A number in this process's status, such as `Threads:`. Sizes are in KiB.
+pub fn status_field(name: &str) -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    value.split_whitespace().next().unwrap().parse().unwrap()
+}
+
 /// What this process's file descriptors lead to.
 pub fn open_files() -> Vec<String> {
     let entries = fs::read_dir("/proc/self/fd").unwrap();

@@ -5,15 +5,13 @@ use std::io::Write;
 use tidewire::{Address, BatchOptions, Driver, Engine, Limits, Rights, Task};
 use tidewire_test_support::PATIENCE;
 use tidewire_test_support::engines::dial;
-use tidewire_test_support::process::{Other, is_alone, other_plays, set_limit};
+use tidewire_test_support::process::{Other, is_alone, other_plays, set_limit, status_field};
 use tidewire_test_support::settings::{drivers, on};
 use tidewire_test_support::target::{region_of, serve};
 
 /// A field of the process's status that is in KiB.
 fn status_bytes(field: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let mut words = status.split_whitespace().skip_while(|&word| word != field);
-    words.nth(1).unwrap().parse::<u64>().unwrap() << 10
+    (status_field(field) as u64) << 10
 }
 
 #[test]

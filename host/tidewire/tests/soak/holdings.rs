@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
-use tidewire_test_support::process::{mappings, open_files};
+use tidewire_test_support::process::{mappings, open_files, status_field};
 
 /// Tables keep the room that their largest burst has needed.
 const HEAP_SLACK_KIB: usize = 256;
@@ -29,20 +29,15 @@ pub struct Holdings {
 
 impl Holdings {
     fn now() -> Self {
-        let status = fs::read_to_string("/proc/self/status").unwrap();
-        let field = |name| {
-            let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-            value.split_whitespace().next().unwrap().parse().unwrap()
-        };
         // SAFETY: it takes nothing, and reads the allocator's counts under its locks.
         let heap = unsafe { libc::mallinfo() };
         Self {
             heap_kib: usize::try_from(heap.uordblks + heap.hblkhd).unwrap() >> 10,
-            private_kib: field("RssAnon:"),
+            private_kib: status_field("RssAnon:"),
             shared_kib: shared_bytes() >> 10,
             descriptors: open_files().len(),
             mappings: mappings(""),
-            threads: field("Threads:"),
+            threads: status_field("Threads:"),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Fills an engine's tables that grow to a fixed size more slowly than the soak would fill them.
+//! Fills an engine's tables of bounded size, which would otherwise grow all through the soak.
 
 use tidewire::{Driver, Engine};
 use tidewire_test_support::PATIENCE;
